@@ -1,0 +1,22 @@
+import numpy as np
+from numpy.typing import NDArray
+
+def soft_mask(
+    slab: NDArray[np.float32],
+    *,
+    sigma: float,
+    threshold: float,
+    feather: float,
+    attenuation: float,
+    threads: int,
+) -> NDArray[np.float32]: ...
+def roi_weights(
+    slab: NDArray[np.float32],
+    *,
+    sigma: float,
+    fraction: float,
+    agreement: float,
+    buffer: int,
+    weights: tuple[float, float, float],
+    threads: int,
+) -> NDArray[np.float32]: ...
