@@ -1,0 +1,1 @@
+"""Forecast a DaTscan one year ahead with treatment-conditioned diffusion."""

@@ -1,0 +1,1 @@
+"""Scans, doses and cohorts. Nothing here imports PyTorch."""

@@ -1,0 +1,109 @@
+"""A prepared cohort: arrays for training, and a manifest of who is in which split."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel
+from safetensors.numpy import load_file, save
+
+from tcd_fast.data import grid
+from tcd_fast.data.patients import MONTHS
+from tcd_fast.storage import Manifest, reading_stored, write_whole
+
+Split = Literal["train", "validation", "test"]
+
+HELD_OUT_SHARE = 0.15  # For validation, and again for test.
+ARRAYS_FILE = "arrays.safetensors"
+
+
+class Member(BaseModel):
+    subject: str
+    split: Split
+    interval_days: int | None
+
+
+class CohortManifest(Manifest):
+    KIND: ClassVar[str] = "cohort"
+    FORMAT: ClassVar[int] = 1
+
+    fingerprint: str  # SHA-256 of the arrays and the members.
+    seed: int
+    simulated: bool  # Some scans came from `tcd-fast simulate`.
+    members: list[Member]
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """One entry a patient along the first axis. Images are uptake ratios."""
+
+    screening: np.ndarray  # float16 (18, 109, 91)
+    followup: np.ndarray  # float16 (14, 109, 91)
+    weights: np.ndarray  # float32 (109, 91)
+    doses: np.ndarray  # float32 (12,), mg a day
+
+    @classmethod
+    def empty(cls, patients: int) -> Self:
+        return cls(
+            np.empty((patients, *grid.SCREENING_SHAPE), np.float16),
+            np.empty((patients, grid.SLICES, *grid.PLANE), np.float16),
+            np.empty((patients, *grid.PLANE), np.float32),
+            np.empty((patients, MONTHS), np.float32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.doses)
+
+    def __getitem__(self, patients: slice | list[int]) -> Self:
+        return type(self)(*(getattr(self, field.name)[patients] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    manifest: CohortManifest
+    arrays: Arrays
+
+    @classmethod
+    def build(cls, members: list[Member], arrays: Arrays, seed: int, simulated: bool) -> Self:
+        fingerprint = _fingerprint(members, arrays)
+        manifest = CohortManifest(
+            fingerprint=fingerprint, seed=seed, simulated=simulated, members=members
+        )
+        return cls(manifest, arrays)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        manifest = CohortManifest.read(folder)
+        with reading_stored(folder / ARRAYS_FILE):
+            arrays = Arrays(**load_file(folder / ARRAYS_FILE))
+            if _fingerprint(manifest.members, arrays) != manifest.fingerprint:
+                raise ValueError("it does not match the fingerprint in cohort.json")
+        return cls(manifest, arrays)
+
+    def save(self, folder: Path) -> None:
+        write_whole(folder / ARRAYS_FILE, save(vars(self.arrays)))
+        self.manifest.write(folder)
+
+    def split(self, name: Split) -> Arrays:
+        members = self.manifest.members
+        return self.arrays[[i for i, member in enumerate(members) if member.split == name]]
+
+
+def assign_splits(subjects: list[str], seed: int) -> dict[str, Split]:
+    """70/15/15 by patient, whatever order they come in. Three patients leave one to validate."""
+    ranked = sorted(subjects, key=lambda id_: hashlib.sha256(f"{seed}/{id_}".encode()).digest())
+    test = round(HELD_OUT_SHARE * len(ranked))
+    validation = max(test, int(len(ranked) >= 3))
+    return {
+        subject: "test" if rank < test else "validation" if rank < test + validation else "train"
+        for rank, subject in enumerate(ranked)
+    }
+
+
+def _fingerprint(members: list[Member], arrays: Arrays) -> str:
+    digest = hashlib.sha256(repr([(member.subject, member.split) for member in members]).encode())
+    for array in vars(arrays).values():
+        digest.update(array.data)
+    return digest.hexdigest()

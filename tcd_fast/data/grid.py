@@ -1,0 +1,38 @@
+"""PPMI's grid, on which all images are held.
+
+Axes are (slice, row, column): inferior to superior, anterior to posterior, the patient's right to
+left. An affine takes those indices to NIfTI's RAS+ millimetres.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Image = NDArray[np.float32]
+Matrix = NDArray[np.float64]
+
+SHAPE = (91, 109, 91)
+PLANE = SHAPE[1:]
+VOXEL_MM = 2.0
+FIRST_SLICE = 34
+SLICES = 14  # Forecast: 34 to 47.
+MARGIN = 2  # Screening slices kept above and below them, as context.
+CORE = slice(MARGIN, MARGIN + SLICES)
+SCREENING_SHAPE = (SLICES + 2 * MARGIN, *PLANE)
+STRIATUM_SLICE = FIRST_SLICE + (SLICES - 1) / 2
+AXES = VOXEL_MM * np.array([[0.0, 0, -1], [0, -1, 0], [1, 0, 0]])
+
+
+def compose(matrix: Matrix, offset: Matrix) -> Matrix:
+    """The 4×4 affine of `matrix @ point + offset`."""
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = matrix, offset
+    return affine
+
+
+def translation(offset: Matrix) -> Matrix:
+    return compose(np.eye(3), offset)
+
+
+def centred_affine(axes: Matrix, shape: tuple[int, ...]) -> Matrix:
+    """The affine with these axes that puts the middle of the array at the origin."""
+    return compose(axes, -axes @ (np.array(shape) - 1) / 2)

@@ -1,0 +1,40 @@
+"""Calendar months as integers, read from the forms that PPMI and spreadsheets write."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime
+
+from tcd_fast.errors import InputError
+
+FORMATS = (
+    *("%m/%Y", "%m-%Y", "%m.%Y", "%Y-%m", "%Y/%m", "%Y-%m-%d", "%Y/%m/%d"),
+    *("%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%d-%b-%Y", "%d-%b-%y"),
+)
+
+
+def month_of(day: date) -> int:
+    return 12 * day.year + day.month - 1
+
+
+def format_month(month: int) -> str:
+    return f"{month // 12}-{month % 12 + 1:02}"
+
+
+def parse_month(text: str) -> int:
+    day = re.sub(r"[ T]\d\d?:\d\d.*", "", text)
+    if match := re.fullmatch(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)", day):
+        return _month_of_full_date(text, int(match[1]), int(match[2]), match[3])
+    for form in FORMATS:
+        with suppress(ValueError):
+            return month_of(datetime.strptime(day, form))
+    raise InputError(f"{text!r} is not a month; write MM/YYYY or YYYY-MM")
+
+
+def _month_of_full_date(text: str, first: int, second: int, year: str) -> int:
+    """A spreadsheet completes a month with day 1, so beside a 1 the other number is the month."""
+    months = {number for number in (first, second) if 1 <= number <= 12}
+    if len(months) == 2:
+        months.discard(1)
+    if len(months) != 1 or not 1 <= min(first, second) <= max(first, second) <= 31:
+        raise InputError(f"{text!r} does not say which number is the month; write MM/YYYY")
+    return month_of(datetime.strptime(f"{months.pop()} {year}", "%m %Y" if year[2:] else "%m %y"))

@@ -1,0 +1,48 @@
+"""NIfTI in and out."""
+
+import zlib
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+
+from tcd_fast.data import grid
+from tcd_fast.data.grid import Image, Matrix
+from tcd_fast.data.scan import Scan, check_header
+from tcd_fast.errors import InputError
+
+SUFFIXES = (".nii", ".nii.gz")
+
+
+def read_nifti(path: Path) -> Scan:
+    try:
+        image = nib.load(path)
+        assert isinstance(image, nib.Nifti1Image)
+        shape = tuple(length for length in image.shape if length != 1)
+        if len(shape) != 3:
+            raise InputError(f"has shape {image.shape}; a scan is one 3D volume")
+        if not (image.header["sform_code"] or image.header["qform_code"]) and shape != grid.SHAPE:
+            raise InputError(
+                "gives no orientation and is not on PPMI's grid, so its sides are unknown"
+            )
+        if image.get_data_dtype().kind not in "iuf":
+            raise InputError("holds colours or complex numbers, not counts")
+        check_header(shape, image.affine)
+        return Scan(image.get_fdata(dtype=np.float32).reshape(shape), image.affine)
+    except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"is truncated or not a NIfTI file ({cause})") from error
+
+
+def write_nifti(path: Path, slab: Image, affine: Matrix, description: str) -> None:
+    """Write a (slice, row, column) slab as float32, in the axis order of MNI images (LAS)."""
+    stored_to_slab = grid.compose(
+        np.array([[0.0, 0, 1], [0, -1, 0], [1, 0, 0]]), np.array([0.0, slab.shape[1] - 1, 0])
+    )
+    image = nib.Nifti1Image(slab[:, ::-1].T, affine @ stored_to_slab, dtype=np.float32)
+    image.set_qform(image.affine, code="aligned")
+    image.header.set_xyzt_units("mm")
+    image.header["descrip"] = description
+    image.to_filename(path)

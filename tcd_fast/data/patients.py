@@ -1,0 +1,99 @@
+"""Subject ids and monthly doses, as typed in an option or a table."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from tcd_fast.data.tables import Row, parse_number, read_table
+from tcd_fast.errors import InputError, naming
+
+MONTHS = 12
+MAX_DOSE = 10_000  # mg a day.
+MAX_FOLDER_NAME = 200
+DOSE_COLUMNS = tuple(f"ledd_{month}" for month in range(1, MONTHS + 1))
+
+Doses = tuple[float, ...]  # LEDD in mg a day, for months 1 to 12.
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A patient to learn from."""
+
+    subject: str
+    screening: Path
+    followup: Path
+    doses: Doses
+    interval_days: int | None = None
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    subject: str
+    reason: str
+
+
+def check_doses(doses: Sequence[float]) -> Doses:
+    """Twelve doses; one stands for twelve equal months."""
+    if len(doses) not in (1, MONTHS):
+        raise InputError(f"has {len(doses)} doses; give twelve, or one for all twelve months")
+    for dose in doses:
+        if not 0 <= dose <= MAX_DOSE:
+            raise InputError(f"{dose:g} is not a dose from 0 to {MAX_DOSE:,} mg a day")
+    return tuple(map(float, doses)) * (MONTHS // len(doses))
+
+
+def parse_doses(text: str) -> Doses:
+    return check_doses([parse_number(part.strip()) for part in text.split(",")])
+
+
+def row_doses(row: Row) -> Doses:
+    """From `ledd_1` to `ledd_12`, or from a lone `ledd` or `ledd_1` column."""
+    doses = []
+    for column in _dose_columns(row):
+        dose = row.number(column)
+        with naming(f"{row}, column {column}"):
+            doses.append(check_doses([dose])[0])
+    return check_doses(doses)
+
+
+def read_patients(path: Path, scan_columns: Sequence[str]) -> list[Row]:
+    """The rows of a table of patients, once its dose columns and subjects have been checked."""
+    rows = read_table(path, ["subject", *scan_columns])
+    _dose_columns(rows[0])
+    require_distinct((row_subject(row), f"{row}, column subject") for row in rows)
+    return rows
+
+
+def row_subject(row: Row) -> str:
+    """The id as typed, less the `.0` that a spreadsheet may add to a number."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", row.cells.get("subject") or row.cells.get("patno", ""))
+
+
+def require_distinct(subjects: Iterable[tuple[str, str]]) -> None:
+    """Takes (subject, place) pairs. Case is ignored, as it is by some file systems."""
+    seen: dict[str, str] = {}
+    for subject, place in subjects:
+        if subject and (key := subject.casefold()) in seen:
+            raise InputError(f"{place}: subject {subject!r} is repeated (first at {seen[key]})")
+        seen[subject.casefold()] = place
+
+
+def subject_folder(subject: str) -> str:
+    """`sub-<id>`, percent-encoded so that no two ids share a name and none is a path."""
+    name = f"sub-{quote(subject, safe='')}"
+    if not subject or len(name) > MAX_FOLDER_NAME:
+        raise InputError("the subject id is " + ("too long" if subject else "empty"))
+    return name
+
+
+def _dose_columns(row: Row) -> list[str]:
+    found = [name for name in row.cells if re.fullmatch(r"ledd(_\d+)?", name)]
+    if found in (["ledd"], ["ledd_1"]):
+        return found
+    if missing := [name for name in DOSE_COLUMNS if name not in found]:
+        raise InputError(f"{row.table}: has no column {', '.join(missing)}")
+    if extra := [name for name in found if name not in DOSE_COLUMNS]:
+        raise InputError(f"{row.table}: has {', '.join(extra)} beside ledd_1 to ledd_12")
+    return list(DOSE_COLUMNS)

@@ -1,0 +1,38 @@
+"""A scan as its file has it, and the checks that hold for every file format."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tcd_fast.data import grid
+from tcd_fast.data.grid import Image, Matrix
+from tcd_fast.errors import InputError
+
+MAX_VOXELS = 2**26
+MAX_EXTENT_MM = 700
+
+
+@dataclass(frozen=True)
+class Scan:
+    values: Image  # Three axes in any order; any intensity unit.
+    affine: Matrix  # Indices to RAS+ millimetres.
+    simulated: bool = False  # Written by `tcd-fast simulate`.
+
+
+def check_header(shape: tuple[int, ...], affine: Matrix) -> None:
+    """Refuse, before any voxel is read, what cannot be a brain volume."""
+    size = "×".join(map(str, shape))
+    if math.prod(shape) > MAX_VOXELS:
+        raise InputError(f"has {size} voxels; the limit is {MAX_VOXELS:,}")
+    if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
+        raise InputError("its header has no usable voxel size or orientation")
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    voxel = "×".join(f"{length:.3g}" for length in spacing)
+    if sorted(shape) == sorted(grid.SHAPE) and not np.allclose(spacing, grid.VOXEL_MM, rtol=0.2):
+        raise InputError(
+            f"has the shape of PPMI's 2 mm grid, but its header gives {voxel} mm voxels"
+        )
+    extent = spacing * shape
+    if extent.max() > MAX_EXTENT_MM or extent.min() < grid.SCREENING_SHAPE[0] * grid.VOXEL_MM:
+        raise InputError(f"{size} voxels of {voxel} mm is not the field of view of a brain scan")

@@ -1,0 +1,1 @@
+"""Procedural patients, written out as a PPMI download."""

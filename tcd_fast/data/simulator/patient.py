@@ -1,0 +1,66 @@
+"""A simulated patient: binding at screening, a year of treatment, and the decline."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import numpy as np
+
+from tcd_fast.data.ledd import monthly_ledd
+from tcd_fast.data.ledd_log import Medication
+from tcd_fast.data.months import month_of
+from tcd_fast.data.patients import Doses
+
+HEALTHY_BINDING = 3.6  # Before blur, which leaves a putamen binding ratio near 1.8.
+# What is left at diagnosis: (caudate and putamen, front and back), between the two sides.
+REMAINING = np.array([[0.78, 0.62], [0.56, 0.17]])
+YEARLY_LOSS = np.array([[0.09], [0.13]])  # Log units: caudate, putamen.
+DOSE_SLOPE = 0.03 / 100  # Further log loss for each mg a day, at a dose effect of 1.
+TYPICAL_DOSE = 270  # The simulated cohort's mean, so the dose effect leaves mean decline alone.
+
+
+@dataclass(frozen=True)
+class Patient:
+    days: tuple[date, date]
+    binding: tuple[np.ndarray, np.ndarray]  # At each visit, as `anatomy.striatum` takes it.
+    medications: list[Medication]
+    doses: Doses
+
+
+def draw_patient(rng: np.random.Generator, dose_effect: float) -> Patient:
+    screening = date(2011, 1, 1) + timedelta(int(rng.integers(1200)))
+    followup = screening + timedelta(int(rng.integers(350, 430)))
+    medications = _draw_medications(rng, month_of(screening))
+    doses = monthly_ledd(medications, month_of(screening))
+
+    severity = rng.lognormal(0, 0.3)
+    asymmetry = rng.choice([-1, 1]) * abs(rng.normal(0.15, 0.09))
+    exponents = severity * np.array([1 + asymmetry, 1 - asymmetry])[:, None, None]
+    binding = HEALTHY_BINDING * rng.lognormal(0, 0.16) * REMAINING**exponents
+    binding *= rng.lognormal(0, 0.06, binding.shape) * np.exp(-0.3 * (exponents - severity))
+
+    loss = YEARLY_LOSS + rng.normal(0, 0.05) + rng.normal(0, 0.025, (2, 2, 1))
+    loss += dose_effect * DOSE_SLOPE * (np.mean(doses) - TYPICAL_DOSE)
+    return Patient((screening, followup), (binding, binding * np.exp(-loss)), medications, doses)
+
+
+def _draw_medications(rng: np.random.Generator, first_month: int) -> list[Medication]:
+    """Most patients enter untreated. Doses are independent of severity."""
+    start = first_month + int(rng.integers(-2, 8))
+    medications = []
+    if rng.random() < 0.7:
+        dose = float(rng.choice([150, 300, 300, 450, 600]))
+        change = start + int(rng.integers(2, 9))
+        medications += [
+            Medication("Carbidopa/Levodopa", start, change, dose),
+            Medication("Carbidopa/Levodopa", change, None, dose + float(rng.choice([100, 150]))),
+        ]
+        if rng.random() < 0.1:
+            medications.append(Medication("Entacapone", change + 1, factor=0.33))
+    if not medications or rng.random() < 0.3:
+        name, doses = [
+            ("Rasagiline", [50, 100]),
+            ("Pramipexole", [75, 150, 300]),
+            ("Ropinirole", [60, 120, 240]),
+        ][rng.integers(3)]
+        medications.append(Medication(name, start, ledd=float(rng.choice(doses))))
+    return medications

@@ -1,0 +1,17 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class InputError(Exception):
+    """A mistake in a file or an option. The message names the place and the cause."""
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put `place` in front of any InputError raised in the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error

@@ -1,0 +1,86 @@
+"""Output folders, and the versioned manifests of cohorts and runs."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+
+from tcd_fast.errors import InputError
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse a path that holds anything, so that no command overwrites earlier work."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(
+            f"{folder}: already exists and is not an empty folder; choose another --out"
+        )
+
+
+def claim_folder(folder: Path) -> None:
+    require_unused(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace `path` in one step: a reader sees the old content or all of the new."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading_stored(path: Path) -> Iterator[None]:
+    """Turn a failure to read one of our own files into a message that names it."""
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(f"{path}: is damaged ({explain(error)})") from error
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"{path}: is missing or damaged ({error})") from error
+
+
+def explain(error: ValidationError) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".lstrip(": ")
+        for problem in error.errors()
+    )
+
+
+class Manifest(BaseModel):
+    """The JSON file that says what a folder holds, and in which version of its format."""
+
+    KIND: ClassVar[str]
+    FORMAT: ClassVar[int]
+
+    @classmethod
+    def path(cls, folder: Path) -> Path:
+        return folder / f"{cls.KIND}.json"
+
+    def write(self, folder: Path) -> None:
+        fields = {"format_version": self.FORMAT, **self.model_dump(mode="json")}
+        write_whole(self.path(folder), json.dumps(fields, indent=2).encode())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = cls.path(folder)
+        if not path.is_file():
+            raise InputError(f"{folder}: is not a {cls.KIND} folder (it has no {path.name})")
+        with reading_stored(path):
+            fields = json.loads(path.read_bytes())
+            if fields["format_version"] != cls.FORMAT:
+                raise InputError(
+                    f"{path}: has format version {fields['format_version']}, and this release"
+                    f" reads version {cls.FORMAT}; upgrade tcd-fast"
+                )
+            return cls.model_validate(fields)
