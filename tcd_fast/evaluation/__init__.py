@@ -1,0 +1,1 @@
+"""Checks of forecasts and of the machine."""

@@ -1,0 +1,1 @@
+"""Solvers, graph capture and batch forecasting."""

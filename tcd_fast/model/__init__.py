@@ -1,0 +1,1 @@
+"""The networks, the noise schedule and the stored run."""

@@ -1,0 +1,29 @@
+"""Where the model runs, and in which precision."""
+
+import torch
+
+from tcd_kernels import backend_for
+
+
+def default_device() -> torch.device:
+    """The current CUDA device if there is one; `CUDA_VISIBLE_DEVICES` chooses or hides it."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def training_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 under autocast, which needs no loss scaling, on GPUs that have it (Ampere on)."""
+    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.bfloat16 if native else torch.float32
+
+
+def sampling_dtype(device: torch.device) -> torch.dtype:
+    """float16 runs as fast as bfloat16 and rounds an image eight times more finely."""
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def describe(device: torch.device) -> str:
+    """The device and the path in use, in one line."""
+    kernels = "Triton kernels" if backend_for(device) == "triton" else "PyTorch reference ops"
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, {kernels}, CUDA Graphs"
+    return f"CPU ({torch.get_num_threads()} threads), {kernels}, no graphs"

@@ -1,0 +1,133 @@
+"""Stage two: one optimiser step of the diffusion model, and its validation."""
+
+import copy
+import functools
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tcd_fast.config import TIMESTEPS
+from tcd_fast.data import grid
+from tcd_fast.model.device import training_dtype
+from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.schedule import diffuse
+from tcd_fast.model.seeds import stream
+from tcd_fast.training.augmentation import IMAGE_DRAWS, augment_images, scale_doses
+from tcd_fast.training.optimiser import ema_weight, learning_rate, update_average
+from tcd_fast.training.slices import Batch, Slices
+from tcd_kernels import roi_loss
+
+
+class Validation(NamedTuple):
+    loss: float
+    relative_mse: float  # The expected image's ROI-weighted MSE over that of copying.
+
+
+def predict(model: Forecaster, batch: Batch, noisy: Tensor, timesteps: Tensor) -> Tensor:
+    conditions, treatment = model.conditions(batch.planes), model.treatment(batch.doses)
+    dtype = training_dtype(noisy.device)
+    with (
+        torch.autocast("cuda", dtype, cache_enabled=False)
+        if dtype != torch.float32
+        else nullcontext()
+    ):
+        return model(noisy, timesteps, conditions, treatment)
+
+
+def diffusion_loss(model: Forecaster, batch: Batch, noise: Tensor, timesteps: Tensor) -> Tensor:
+    """The ROI-weighted L1 error of the predicted velocity."""
+    clean = model.encode(batch.target, batch.planes)
+    noisy, velocity = diffuse(clean, noise, model.levels[timesteps])
+    return roi_loss(predict(model, batch, noisy, timesteps), velocity, model.pad(batch.weights))
+
+
+class Trainer:
+    """A step's batch and noise depend on the seed and its number alone, so a run can resume."""
+
+    def __init__(self, model: Forecaster, data: Slices, total: int) -> None:
+        self.model, self.data, self.total = model, data, total
+        self.average = copy.deepcopy(model).requires_grad_(False)
+        self.settings = model.config.training
+        self.device = data.doses.device
+        self.optimiser = torch.optim.AdamW(
+            model.unet.parameters(), weight_decay=self.settings.weight_decay, fused=True
+        )
+        self._epoch_order = functools.lru_cache(2)(self._shuffle)
+
+    def step(self, step: int) -> Tensor:
+        """Returns the loss without waiting for it."""
+        settings, size = self.settings, self.settings.batch_size
+        generator = stream(settings.seed, "step", step, device=self.device)
+        uniform = torch.rand(size, IMAGE_DRAWS + 2, generator=generator, device=self.device)
+        shape = (size, 1, *self.model.config.canvas)
+        noise = torch.randn(shape, generator=generator, device=self.device)
+
+        batch = self._augment(self.data.batch(self.model, self._indices(step)), uniform[:, 1:])
+        loss = diffusion_loss(self.model, batch, noise, self._timesteps(uniform[:, 0]))
+        loss.backward()
+        self.optimiser.param_groups[0]["lr"] = learning_rate(
+            step, self.total, settings.learning_rate, settings.warmup
+        )
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        update_average(
+            list(self.average.unet.parameters()),
+            list(self.model.unet.parameters()),
+            ema_weight(step, settings.ema_decay),
+        )
+        return loss.detach()
+
+    def _shuffle(self, epoch: int) -> Tensor:
+        generator = stream(self.settings.seed, "epoch", epoch, device=self.device)
+        return torch.randperm(len(self.data), generator=generator, device=self.device)
+
+    def _indices(self, step: int) -> Tensor:
+        """Epochs follow one another without a gap, so every batch is full."""
+        size, count = self.settings.batch_size, len(self.data)
+        epochs = range(step * size // count, ((step + 1) * size - 1) // count + 1)
+        return torch.cat([self._epoch_order(epoch) for epoch in epochs])[step * size % count :][
+            :size
+        ]
+
+    def _timesteps(self, uniform: Tensor) -> Tensor:
+        """Stratified over the batch: zero SNR with probability `terminal_share`, else uniform."""
+        quantiles = (torch.arange(len(uniform), device=self.device) + uniform) / len(uniform)
+        ordinary = max(1 - self.settings.terminal_share, 1e-9)
+        return (quantiles / ordinary * TIMESTEPS).long().clamp(max=TIMESTEPS - 1)
+
+    def _augment(self, batch: Batch, uniform: Tensor) -> Batch:
+        config = self.model.config
+        images, weights = augment_images(
+            torch.cat([batch.target, batch.planes], 1),
+            batch.weights,
+            batch.fill,
+            uniform[:, 1:],
+            config.augmentation,
+            config.max_ratio,
+        )
+        doses = scale_doses(batch.doses, uniform[:, 0], config.augmentation.dose)
+        return Batch(images[:, 1:], images[:, :1], weights, doses, batch.fill)
+
+
+@torch.no_grad()
+def validate(model: Forecaster, data: Slices, limit: int) -> Validation:
+    """Scores up to `limit` slices, with the same slices, noise and timesteps every time."""
+    config, device = model.config, data.doses.device
+    generator = stream(config.training.seed, "validation")
+    chosen = torch.randperm(len(data), generator=generator)[:limit].to(device)
+    timesteps = ((torch.arange(len(chosen), device=device) + 0.5) / len(chosen) * TIMESTEPS).long()
+    totals = torch.zeros(3, device=device)
+    size = config.training.batch_size
+    for indices, times in zip(chosen.split(size), timesteps.split(size), strict=True):
+        batch = data.batch(model, indices)
+        noise = torch.randn((len(indices), 1, *config.canvas), generator=generator).to(device)
+        velocity = predict(model, batch, noise, torch.full_like(times, TIMESTEPS - 1))
+        expected = model.decode(-velocity.float(), batch.planes)
+        copied = data.screening[indices // grid.SLICES, indices % grid.SLICES + grid.MARGIN][
+            :, None
+        ]
+        errors = [(batch.weights * (x - batch.target) ** 2).sum() for x in (expected, copied)]
+        totals += torch.stack([diffusion_loss(model, batch, noise, times) * len(indices), *errors])
+    return Validation(float(totals[0] / len(chosen)), float(totals[1] / totals[2]))
