@@ -16,9 +16,8 @@ from pydantic import (
 
 from tcd_fast.data.grid import PLANE
 from tcd_fast.errors import InputError
+from tcd_fast.limits import TIMESTEPS
 from tcd_fast.storage import explain
-
-TIMESTEPS = 1000
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Spread = Annotated[float, Field(ge=0, lt=1)]  # A factor is drawn from 1 ± this.
@@ -29,7 +28,7 @@ class Section(BaseModel):
 
 
 class UNetConfig(Section):
-    widths: tuple[PositiveInt, ...] = Field((128, 256, 512, 512), min_length=1)
+    widths: tuple[PositiveInt, ...] = Field(default=(128, 256, 512, 512), min_length=1)
     blocks: PositiveInt = 2  # A level, on the way down.
     groups: PositiveInt = 32
     patch: PositiveInt = 1  # The stem folds patch × patch pixels into channels.
@@ -62,8 +61,8 @@ class TreatmentConfig(Section):
 class AugmentationConfig(Section):
     probability: Share = 1.0  # That a slice's images are altered at all.
     gamma: Spread = 0.2
-    rotation: float = Field(4, ge=0)  # Degrees.
-    translation: float = Field(4, ge=0)  # Pixels.
+    rotation: float = Field(default=4, ge=0)  # Degrees.
+    translation: float = Field(default=4, ge=0)  # Pixels.
     scale: Spread = 0.05
     dose: Spread = 0.2
 
@@ -77,7 +76,7 @@ class TrainingConfig(Section):
     warmup: Share = 0.1
     ema_decay: Spread = 0.999
     terminal_share: Share = 0  # Of each batch, trained at zero SNR: the expected image.
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
 
 class Config(Section):
@@ -86,7 +85,7 @@ class Config(Section):
     canvas: tuple[int, int] = (128, 128)  # Rows and columns that slices are padded to.
     max_ratio: PositiveFloat = 5  # Uptake ratios from 0 to this map to [−1, 1], unclipped.
     anchored: bool = False  # Diffuse the difference from a linear forecast, not the image.
-    sampling_steps: int = Field(250, ge=1, le=TIMESTEPS)
+    sampling_steps: int = Field(default=250, ge=1, le=TIMESTEPS)
     unet: UNetConfig = UNetConfig()
     treatment: TreatmentConfig = TreatmentConfig()
     augmentation: AugmentationConfig = AugmentationConfig()
@@ -129,6 +128,7 @@ BASE = PAPER.updated(
 TINY = BASE.updated(
     {
         "sampling_steps": 25,
+        "augmentation": {"gamma": 0},
         "unet": {"widths": (16, 16, 32), "blocks": 1, "groups": 4, "patch": 2},
         "treatment": {
             "hidden": 32,
@@ -138,7 +138,7 @@ TINY = BASE.updated(
             "batch_size": 32,
             "learning_rate": 3e-3,
         },
-        "training": {"max_steps": 1600, "batch_size": 8, "learning_rate": 3e-3},
+        "training": {"max_steps": 1300, "batch_size": 8, "learning_rate": 3e-3},
     }
 )
 PRESETS = {"paper": PAPER, "base": BASE, "tiny": TINY}

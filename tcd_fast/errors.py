@@ -10,8 +10,8 @@ class InputError(Exception):
 
 @contextmanager
 def naming(place: object) -> Iterator[None]:
-    """Put `place` in front of any InputError raised in the block."""
+    """Put `place`, unless empty, in front of any InputError raised in the block."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from error
+        raise InputError(f"{place}: {error}" if place else str(error)) from error

@@ -46,7 +46,7 @@ def align(screening: Landmarks, followup: Landmarks) -> Matrix:
 def _linearise(image: grid.Image, centre: Matrix) -> tuple[np.ndarray, Matrix]:
     """Voxels on edges, and how each changes with three rotations, three shifts and three gains."""
     gradients = np.gradient(image)
-    steepness = sum(gradient**2 for gradient in gradients)
+    steepness = np.square(gradients).sum(0)
     steepness[np.abs(np.arange(len(image)) - centre[0]) > REACH_MM / COARSE_MM] = 0
     edges = steepness > 0.1 * np.percentile(steepness, 99)
     points = np.argwhere(edges)

@@ -18,7 +18,7 @@ WEIGHTS = (1.0, 0.8, 0.4)  # Striatum, buffer, the rest.
 
 
 def soft_mask(slab: Image, threads: int = 1) -> Image:
-    """Eq. 1: α I + (1 − α) γ (G ∗ I), where α is the head with a feathered edge."""
+    """Eq. 1: α I + (1 − α) γ (G * I), where α is the head with a feathered edge."""
     return _native.soft_mask(
         slab,
         sigma=SIGMA,

@@ -69,7 +69,8 @@ def occipital_region() -> np.ndarray:
     centre = CENTRE + np.array([0, OCCIPITAL_BEHIND_MM / grid.VOXEL_MM, 0])
     axes = np.indices(grid.SCREENING_SHAPE, sparse=True)
     terms = zip(axes, centre, OCCIPITAL_RADII_MM, strict=True)
-    return sum(((axis - mid) * grid.VOXEL_MM / radius) ** 2 for axis, mid, radius in terms) <= 1
+    k, j, i = (((axis - mid) * grid.VOXEL_MM / radius) ** 2 for axis, mid, radius in terms)
+    return k + j + i <= 1
 
 
 def _cut_slab(values: Image, air: float, placement: Matrix) -> Image:

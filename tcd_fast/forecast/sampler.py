@@ -6,8 +6,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from tcd_fast.config import TIMESTEPS
 from tcd_fast.forecast.solvers import ddim_table, trailing_timesteps
+from tcd_fast.limits import TIMESTEPS
 from tcd_fast.model.forecaster import Forecaster
 from tcd_kernels import ddim_update
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tcd_fast.config import TIMESTEPS
+from tcd_fast.limits import TIMESTEPS
 from tcd_fast.model.schedule import noise_levels
 
 

@@ -1,13 +1,23 @@
 """Where the model runs, and in which precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
-from tcd_kernels import backend_for
+from tcd_fast.errors import InputError
+from tcd_kernels import BackendError, backend_for
 
 
-def default_device() -> torch.device:
-    """The current CUDA device if there is one; `CUDA_VISIBLE_DEVICES` chooses or hides it."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+@contextmanager
+def chosen() -> Iterator[torch.device]:
+    """The CUDA device if there is one, with its failures in the block put in a user's terms."""
+    try:
+        yield torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    except BackendError as error:
+        raise InputError(str(error)) from error
+    except torch.OutOfMemoryError as error:
+        raise InputError("the GPU ran out of memory; free it or lower --batch-size") from error
 
 
 def training_dtype(device: torch.device) -> torch.dtype:

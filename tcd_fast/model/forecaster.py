@@ -29,8 +29,8 @@ class Forecaster(nn.Module):
         self.config = config
         self.anchor = Anchor() if config.anchored else None
         self.treatment = TreatmentEncoder(config.treatment).requires_grad_(False)
-        planes = NEIGHBOURS + 2 if config.anchored else 1
-        self.unet = UNet(config.unet, 1 + planes, config.treatment.latent)
+        self.plane_count = NEIGHBOURS + 2 if config.anchored else 1
+        self.unet = UNet(config.unet, 1 + self.plane_count, config.treatment.latent)
         self.levels = nn.Buffer(noise_levels().float(), persistent=False)
         self.top, self.left = ((a - b) // 2 for a, b in zip(config.canvas, grid.PLANE, strict=True))
 

@@ -23,7 +23,9 @@ class SequenceTransformer(nn.Module):
         self.project = nn.Sequential(
             nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, hidden)
         )
-        self.positions = nn.Parameter(0.02 * torch.randn(MONTHS, hidden))
+        self.positions = nn.Parameter(
+            0.5 * torch.randn(MONTHS, hidden)
+        )  # Order must survive pooling.
         self.layers = nn.Sequential(
             *(
                 nn.TransformerEncoderLayer(

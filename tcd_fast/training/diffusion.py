@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tcd_fast.config import TIMESTEPS
 from tcd_fast.data import grid
+from tcd_fast.limits import TIMESTEPS
 from tcd_fast.model.device import training_dtype
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.schedule import diffuse

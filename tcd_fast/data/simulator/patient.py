@@ -10,7 +10,7 @@ from tcd_fast.data.ledd_log import Medication
 from tcd_fast.data.months import month_of
 from tcd_fast.data.patients import Doses
 
-HEALTHY_BINDING = 3.6  # Before blur, which leaves a putamen binding ratio near 1.8.
+HEALTHY_BINDING = 4.8  # Before blur, which leaves a putamen binding ratio near 1.8.
 # What is left at diagnosis: (caudate and putamen, front and back), between the two sides.
 REMAINING = np.array([[0.78, 0.62], [0.56, 0.17]])
 YEARLY_LOSS = np.array([[0.09], [0.13]])  # Log units: caudate, putamen.

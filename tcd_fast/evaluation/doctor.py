@@ -1,0 +1,113 @@
+"""Checks the path in use on this machine against references."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tcd_fast.config import TINY, Config
+from tcd_fast.data import grid, preprocess
+from tcd_fast.forecast.sampler import Sampler
+from tcd_fast.forecast.solvers import ddim_table, trailing_timesteps
+from tcd_fast.model.device import sampling_dtype, training_dtype
+from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.graphs import Capturer
+from tcd_fast.model.seeds import initialising, stream
+from tcd_kernels import adagn, ddim_update, roi_loss, use_backend
+
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+NETWORK_FACTOR = 10  # Rounding adds up over a network's layers and a sampler's steps.
+
+
+class Check(NamedTuple):
+    name: str
+    error: float  # Relative to the reference, in the Euclidean norm.
+    tolerance: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+
+def relative_error(actual: Tensor, reference: Tensor) -> float:
+    reference = reference.detach().double()
+    return float((actual.detach().to(reference) - reference).norm() / reference.norm())
+
+
+def random_model(config: Config) -> Forecaster:
+    """A model in which every weight matters: a new one's output layer is zero."""
+    with initialising("random model"):
+        model = Forecaster(config).eval()
+        for parameter in model.unet.parameters():
+            parameter.data += 0.02 * torch.randn_like(parameter)
+    return model
+
+
+def run_checks(device: torch.device) -> Iterator[Check]:
+    faint = np.full(grid.SCREENING_SHAPE, preprocess.CONTENT_THRESHOLD / 2, np.float32)
+    masked, expected = preprocess.soft_mask(faint), preprocess.ATTENUATION * faint
+    error = relative_error(torch.from_numpy(masked), torch.from_numpy(expected))
+    yield Check("C++ soft mask", error, TOLERANCE[torch.float32])
+    for dtype in dict.fromkeys([torch.float32, training_dtype(device), sampling_dtype(device)]):
+        yield from _check_ops(device, dtype)
+    yield from _check_sampler(device)
+
+
+def _check_ops(device: torch.device, dtype: torch.dtype) -> Iterator[Check]:
+    generator = stream("doctor")
+
+    def random(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.randn(shape, generator=generator).to(device, dtype)
+
+    image = random(2, 384, 14, 12, dtype=dtype).contiguous(memory_format=torch.channels_last)
+    target, weights = random(*image.shape), random(*image.shape).abs()
+    table = ddim_table(trailing_timesteps(5)).float().to(device)
+
+    def update(v: Tensor) -> Tensor:
+        x = target.to(torch.promote_types(v.dtype, torch.float32), copy=True)
+        ddim_update(x, v.detach(), table, torch.tensor([2], device=device))
+        return x
+
+    def normalise(x: Tensor, weight: Tensor, bias: Tensor, modulation: Tensor) -> Tensor:
+        return adagn(x, 32, weight, bias, modulation)
+
+    ops: list[tuple[str, Callable[..., Tensor], list[Tensor]]] = [
+        ("AdaGN and its gradients", normalise, [image, random(384), random(384), random(2, 768)]),
+        ("ROI loss and its gradient", lambda x: 1e4 * roi_loss(x, target, weights), [image]),
+        ("DDIM update", update, [image]),
+    ]
+    for name, op, inputs in ops:
+        actual = _with_gradients(op, inputs)
+        with use_backend("reference"):
+            wanted = _with_gradients(op, [tensor.double() for tensor in inputs])
+        error = float(np.max([relative_error(*pair) for pair in zip(actual, wanted, strict=True)]))
+        yield Check(f"{name}, {str(dtype).removeprefix('torch.')}", error, TOLERANCE[dtype])
+
+
+def _with_gradients(op: Callable[..., Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+    output = op(*inputs)
+    return [output, *torch.autograd.grad(output.sum(), inputs)] if output.grad_fn else [output]
+
+
+def _check_sampler(device: torch.device) -> Iterator[Check]:
+    """Meets a batch size again with new inputs and a new step count, as batch forecasts do."""
+    model, exact = random_model(TINY).place(device), Sampler(random_model(TINY).double())
+    model.unet.cast_convolutions(sampling_dtype(device))
+    sampler = Sampler(model, Capturer() if device.type == "cuda" else None)
+    generator, errors = stream("doctor"), []
+    for size, steps in ((2, 1), (1, 2), (2, 3)):
+        inputs = [
+            torch.randn(size, 1, *TINY.canvas, generator=generator),
+            torch.randn(size, model.plane_count, *TINY.canvas, generator=generator),
+            torch.randn(size, TINY.treatment.latent, generator=generator),
+        ]
+        noise, conditions, treatment = (tensor.to(device) for tensor in inputs)
+        actual = sampler(noise, conditions, treatment, steps)
+        noise, conditions, treatment = (tensor.double() for tensor in inputs)
+        with use_backend("reference"):
+            errors.append(relative_error(actual, exact(noise, conditions, treatment, steps)))
+    name = "Sampling by graph replay" if sampler.capturer else "Sampling"
+    yield Check(name, float(np.max(errors)), NETWORK_FACTOR * TOLERANCE[sampling_dtype(device)])

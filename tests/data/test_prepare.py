@@ -1,0 +1,101 @@
+import json
+import shutil
+
+import numpy as np
+import pydicom
+import pytest
+
+from tcd_fast.data.cohort import Cohort, assign_splits
+from tcd_fast.data.patients import DOSE_COLUMNS, read_patients, row_doses
+from tcd_fast.data.prepare import prepare
+from tcd_fast.data.simulator.download import LOG_FILE
+from tcd_fast.data.tables import read_table, write_table
+from tcd_fast.errors import InputError
+from tests.support.scans import as_nifti, saved
+
+
+def scans(folder, subject):
+    return sorted((folder / f"PPMI/{subject}").rglob("*.dcm"))
+
+
+def add_scan(folder, subject, day, source, description="Reconstructed_DaTSCAN"):
+    target = folder / f"PPMI/{subject}/{description}/{day}_09_00_00.0/I99999999/scan.dcm"
+    target.parent.mkdir(parents=True)
+    return shutil.copy(source, target)
+
+
+def test_a_download_gives_everyone_with_their_true_doses(download, cohort):
+    truth = [row_doses(row) for row in read_patients(download / "truth.csv", [])]
+    np.testing.assert_allclose(cohort.arrays.doses, truth, rtol=1e-6)
+    assert cohort.manifest.simulated
+    assert all(350 <= member.interval_days < 430 for member in cohort.manifest.members)
+
+
+def test_a_table_of_nifti_pairs_gives_the_same_arrays(download, cohort, tmp_path):
+    pair = [saved(as_nifti(p), tmp_path / f"{p.stem}.nii").name for p in scans(download, 900001)]
+    rows = [
+        ["a", *pair, *cohort.arrays.doses[0]],
+        ["b", pair[0], "absent.nii", *[0] * 12],
+        ["c", pair[0], pair[0], *[0] * 12],
+    ]
+    write_table(tmp_path / "pairs.csv", ["subject", "screening", "followup", *DOSE_COLUMNS], rows)
+    made, left_out = prepare([tmp_path / "pairs.csv"], tmp_path / "cohort")
+    for name, array in vars(made.arrays).items():
+        np.testing.assert_array_equal(array, getattr(cohort.arrays[:1], name))
+    assert not made.manifest.simulated
+    assert "absent.nii: no such file" in left_out[0].reason
+    assert "same image" in left_out[1].reason
+
+
+def test_who_is_left_out_and_why(download, cohort, tmp_path):
+    folder = tmp_path / "download"
+    for subject in range(900001, 900007):
+        shutil.copytree(download / f"PPMI/{subject}", folder / f"PPMI/{subject}")
+    lines = (download / LOG_FILE).read_text().splitlines()
+    lines = [line for line in lines if ",900002," not in line]
+    lines.append("X,900003,ED,LEDDLOG,Neupro,,,,,,01/2000,,,,")
+    (folder / LOG_FILE).write_text("\n".join(lines))
+    first, second = scans(folder, 900001)
+    add_scan(folder, 900001, "2020-01-01", second)
+    add_scan(folder, 900001, "2001-01-01", second, "DaTSCAN")
+    projections = pydicom.dcmread(second)
+    projections.ImageType = ["ORIGINAL", "PRIMARY", "TOMO", "EMISSION"]
+    projections.save_as(add_scan(folder, 900001, first.parents[1].name[:10], second))
+    add_scan(folder, "PHANTOM7", "2012-01-01", first)
+    scans(folder, 900004)[1].unlink()
+    scans(folder, 900005)[0].write_bytes(b"")
+    add_scan(folder, 900006, "9999-01-01", first)
+
+    made, _ = prepare([folder], tmp_path / "cohort")
+    np.testing.assert_array_equal(made.arrays.followup, cohort.arrays.followup[:1])
+    rows = read_table(tmp_path / "cohort/excluded.csv", ["reason"])
+    reasons = {row.text("subject"): row.text("reason") for row in rows}
+    causes = ["no row", "Neupro", "no scan 270 to 550", "neither DICOM", "masked", "phantom"]
+    for subject, cause in zip(sorted(reasons), causes, strict=True):
+        assert cause in reasons[subject]
+    made, _ = prepare([folder], tmp_path / "untreated", keep_untreated=True)
+    assert not made.arrays.doses[1].any()
+
+
+def test_splits_are_by_patient_and_seed():
+    subjects = list(map(str, range(212)))
+    splits = assign_splits(subjects, 0)
+    assert [list(splits.values()).count(s) for s in ("train", "validation", "test")] == [
+        148,
+        32,
+        32,
+    ]
+    assert splits == assign_splits(subjects[::-1], 0) != assign_splits(subjects, 1)
+
+
+def test_a_newer_or_damaged_cohort_is_refused(cohort_folder, tmp_path):
+    folder = shutil.copytree(cohort_folder, tmp_path / "cohort")
+    with (folder / "arrays.safetensors").open("r+b") as file:
+        file.seek(-8, 2)
+        file.write(b"12345678")
+    with pytest.raises(InputError, match=r"arrays\.safetensors: .*fingerprint"):
+        Cohort.load(folder)
+    manifest = json.loads((folder / "cohort.json").read_text())
+    (folder / "cohort.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    with pytest.raises(InputError, match="format version 2"):
+        Cohort.load(folder)

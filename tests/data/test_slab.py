@@ -1,0 +1,183 @@
+import gzip
+
+import nibabel as nib
+import numpy as np
+import pydicom
+import pytest
+from nibabel.affines import apply_affine
+from nibabel.processing import resample_from_to, resample_to_output
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from tcd_fast.data import grid
+from tcd_fast.data.nifti import write_nifti
+from tcd_fast.data.slab import load_followup, load_screening, occipital_region
+from tcd_fast.errors import InputError
+from tests.support.scans import MNI, as_nifti, saved
+
+
+@pytest.fixture(scope="module")
+def screening(scan_path):
+    return load_screening(scan_path)
+
+
+@pytest.fixture
+def image(scan_path):
+    return as_nifti(scan_path)
+
+
+def test_values_are_ratios_to_occipital_uptake(screening):
+    assert screening.values[occipital_region()].mean() == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("axes", ["LAS", "RAS", "LPI", "SPR", "ARI"])
+def test_any_axis_order_gives_the_same_slab_and_an_overlay(image, screening, axes, tmp_path):
+    codes = nib.orientations.axcodes2ornt
+    image = image.as_reoriented(nib.orientations.ornt_transform(codes("LAS"), codes(axes)))
+    loaded = load_screening(saved(image, tmp_path / "scan.nii"))
+    np.testing.assert_allclose(loaded.values, screening.values, atol=1e-5)
+
+    write_nifti(tmp_path / "slab.nii.gz", loaded.core, loaded.affine, "")
+    written = nib.load(tmp_path / "slab.nii.gz")
+    beneath = resample_from_to(image, written, order=0).get_fdata()[25:65, 30:90]
+    ratio = written.get_fdata()[25:65, 30:90] / beneath
+    assert np.ptp(ratio) < 1e-4 * ratio.mean()
+    assert written.get_data_dtype() == np.float32
+    assert written.header["qform_code"] == written.header["sform_code"] == 2
+    assert written.header.get_xyzt_units()[0] == "mm"
+
+
+def with_nan_air(values):
+    return nib.Nifti1Image(np.where(values == 0, np.nan, values), MNI)
+
+
+def with_no_orientation(values):
+    image = nib.Nifti1Image(values, None)
+    image.header.set_zooms((2, 2, 2))
+    return image
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        with_nan_air,
+        with_no_orientation,
+        lambda values: nib.Nifti1Image(values[:, :, None], MNI),
+        lambda values: nib.Nifti2Image(values[..., None] * 1e-4, MNI),
+        lambda values: nib.Nifti1Image(values * 65534 / values.max() - 32767, MNI),
+        lambda values: nib.Nifti1Image(np.pad(values, ((20, 2), (0, 14), (8, 0))), MNI),
+    ],
+)
+def test_nifti_forms(image, screening, form, tmp_path):
+    loaded = load_screening(saved(form(image.get_fdata()), tmp_path / "scan.NII.gz"))
+    np.testing.assert_allclose(
+        loaded.core[:, 20:-20, 20:-20], screening.core[:, 20:-20, 20:-20], atol=5e-3
+    )
+
+
+def head_to_foot(scan):
+    scan.PixelData = scan.pixel_array[::-1].tobytes()
+    scan.SpacingBetweenSlices = -2
+
+
+def left_to_right(scan):
+    scan.PixelData = scan.pixel_array[::-1, :, ::-1].tobytes()
+    scan.DetectorInformationSequence[0].ImageOrientationPatient = [-1, 0, 0, 0, 1, 0]
+
+
+def without_geometry(scan):
+    del scan.DetectorInformationSequence, scan.SpacingBetweenSlices, scan.PixelSpacing
+
+
+def rescaled(scan):
+    scan.PixelData = (2 * scan.pixel_array + 1000).tobytes()
+    scan.RescaleSlope, scan.RescaleIntercept = 0.5, -500
+
+
+@pytest.mark.parametrize("change", [head_to_foot, left_to_right, without_geometry, rescaled])
+def test_dicom_forms(scan_path, screening, change, tmp_path):
+    scan = pydicom.dcmread(scan_path)
+    change(scan)
+    scan.save_as(tmp_path / "IM0001")
+    np.testing.assert_allclose(
+        load_screening(tmp_path / "IM0001").values, screening.values, atol=1e-5
+    )
+
+
+def test_other_voxel_sizes_are_resampled_in_place(image, tmp_path):
+    fine = load_screening(saved(image, tmp_path / "fine.nii"))
+    coarse = load_screening(saved(resample_to_output(image, (3, 3, 3.5)), tmp_path / "coarse.nii"))
+    assert np.abs(coarse.affine - fine.affine).max() <= grid.VOXEL_MM
+    assert coarse.binding_ratio(coarse.core) == pytest.approx(
+        fine.binding_ratio(fine.core), rel=0.1
+    )
+
+
+def test_the_real_templates_striatum_is_inside_the_slab(public):
+    screening = load_screening(public / "raclopride_template.nii.gz")
+    labels = nib.load(public / "striatum_labels.nii.gz")
+    to_slab = np.linalg.solve(screening.affine, labels.affine)
+    for label, least_inside, on_left in [(1, 0.95, 1), (2, 0.95, 0), (3, 0.65, 1), (4, 0.65, 0)]:
+        level, row, column = apply_affine(to_slab, np.argwhere(labels.get_fdata() == label)).T
+        assert ((level >= 0) & (level < grid.SLICES)).mean() > least_inside
+        assert ((column > 45) == on_left).all()
+        assert (screening.weights[row.astype(int), column.astype(int)] > 0.5).mean() > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_moved_followup_is_aligned_despite_one_sided_loss(image, screening, seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    values = image.get_fdata()
+    tissue = np.median(values[30:60, 20:40, 35:47])
+    values[:45] -= 0.3 * np.maximum(values[:45] - 1.3 * tissue, 0)
+    still = load_followup(saved(nib.Nifti1Image(values, MNI), tmp_path / "still.nii"), screening)
+    turn = Rotation.from_rotvec(rng.uniform(-7, 7, 3), degrees=True).as_matrix()
+    middle = np.array(values.shape) / 2
+    moved = ndimage.affine_transform(values, turn, middle - turn @ middle + rng.uniform(-3, 3, 3))
+    path = saved(nib.Nifti1Image(3 * moved, MNI), tmp_path / "moved.nii")
+    assert np.abs(load_followup(path, screening) - still)[:, 15:-15, 15:-15].mean() < 0.01
+    assert np.abs(still - screening.core)[:, 65:].mean() < 0.005
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda v: nib.Nifti1Image(v * 0 + 7, MNI), "constant"),
+        (lambda v: nib.Nifti1Image(v * np.nan, MNI), "constant"),
+        (lambda v: nib.Nifti1Image(np.minimum(v, np.percentile(v, 70)), MNI), "no striatum"),
+        (lambda v: nib.Nifti1Image(np.random.default_rng(0).random(v.shape), MNI), "no striatum"),
+        (lambda v: nib.Nifti1Image(np.random.default_rng(0).normal(size=v.shape), MNI), "shows no"),
+        (lambda v: nib.Nifti1Image(v[:, :, 40], MNI), "one 3D volume"),
+        (lambda v: nib.Nifti1Image(np.stack([v, v], -1), MNI), "one 3D volume"),
+        (lambda v: nib.Nifti1Image(v[:, :, 37:], MNI), "ends within"),
+        (lambda v: nib.Nifti1Image(v[1:], None), "sides are unknown"),
+        (lambda v: nib.Nifti1Image(v, np.diag([-2, 2, 1, 1])), "2×2×1 mm"),
+        (lambda v: nib.Nifti1Image(v[1:], np.diag([20, 20, 20, 1])), "field of view"),
+    ],
+)
+def test_what_is_not_a_datscan_is_refused(image, make, cause, tmp_path):
+    with pytest.raises(InputError, match=rf"bad\.nii: .*{cause}"):
+        load_screening(saved(make(image.get_fdata()), tmp_path / "bad.nii"))
+
+
+def test_damaged_files_are_refused(image, scan_path, tmp_path):
+    huge = image.header.copy()
+    huge.set_data_shape((3000, 3000, 3000))
+    contents = {
+        "cut.dcm": (scan_path.read_bytes()[:90_000], "truncated"),
+        "header.dcm": (scan_path.read_bytes()[:400], "truncated"),
+        "cut.nii": (image.to_bytes()[:90_000], "truncated"),
+        "cut.nii.gz": (gzip.compress(image.to_bytes(), 1)[:90_000], "truncated"),
+        "empty.nii": (b"", "not a NIfTI"),
+        "notes.txt": (b"hello", "neither DICOM"),
+        "huge.nii": (huge.binaryblock + bytes(99), "the limit is"),
+    }
+    for name, (content, cause) in contents.items():
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+            load_screening(tmp_path / name)
+
+
+def test_a_planar_image_is_refused(public):
+    with pytest.raises(InputError, match="planar"):
+        load_screening(public / "planar_bone_scan.dcm")

@@ -1,0 +1,76 @@
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tcd_fast.data.patients import (
+    DOSE_COLUMNS,
+    read_patients,
+    row_doses,
+    row_subject,
+    subject_folder,
+)
+from tcd_fast.data.tables import read_table, write_table
+from tcd_fast.errors import InputError
+
+
+def read(path, text=None):
+    if text is not None:
+        path.write_bytes(text.encode())
+    return [(row_subject(r), r.path("scan"), row_doses(r)) for r in read_patients(path, ["scan"])]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "subject,scan,ledd\n0042,a/b.nii,312.5\n",
+        "\ufeffSubject;Scan;LEDD\r\n0042;a\\b.nii;312,5\r\n;;\r\n",
+        "My patients\n\nscan\tledd_1\tsubject\n\n a/b.nii \t312.5\t0042.0",
+    ],
+)
+def test_forms_of_one_table(text, tmp_path):
+    assert read(tmp_path / "t.csv", text) == [("0042", tmp_path / "a/b.nii", (312.5,) * 12)]
+
+
+def test_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.create_sheet("Doses")
+    for row in [["Title"], ["subject", "scan", *DOSE_COLUMNS], [3001.0, "a.nii", *range(12)]]:
+        book["Doses"].append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx") == [("3001", tmp_path / "a.nii", tuple(range(12)))]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("subject,ledd\n1,2", "no column scan"),
+        ("subject,scan,ledd_1,ledd_2\n1,a,2,2", "no column ledd_3"),
+        (f"subject,scan,{','.join(DOSE_COLUMNS)},ledd_13\n1,a", "has ledd_13"),
+        ("subject,scan,ledd,LEDD\n1,a,2,3", "more than one column ledd"),
+        ("subject,scan,ledd\n", "no rows"),
+        ("subject,scan,ledd\n1,a,-5", "row 2, column ledd: -5 is not a dose"),
+        ("subject,scan,ledd\n1,a,1e9", "row 2, column ledd: .* is not a dose"),
+        ("subject,scan,ledd\n1,a,nan", "not a number"),
+        ("subject,scan,ledd\n1,a,", "column ledd: is empty"),
+        ("subject,scan,ledd\n1,a,1,200", "more cells"),
+        ('subject,scan,ledd\n1,a,"1,200"', "thousands"),
+        ("subject;scan;ledd\n1;a;1.200", "thousands"),
+        ("subject,scan,ledd\nAb,a,1\n\naB,b,1", "row 4, column subject: .*repeated"),
+    ],
+)
+def test_mistakes_are_named(text, message, tmp_path):
+    with pytest.raises(InputError, match=rf"t\.csv.*{message}"):
+        read(tmp_path / "t.csv", text)
+
+
+def test_formulas_are_written_as_text_and_read_back(tmp_path):
+    write_table(tmp_path / "t.csv", ["subject", "change"], [["=1+1", -0.5]])
+    assert (tmp_path / "t.csv").read_text().splitlines()[1] == "'=1+1,-0.5"
+    assert read_table(tmp_path / "t.csv", ["subject"])[0].text("subject") == "=1+1"
+
+
+@given(st.text(min_size=1, max_size=12), st.text(min_size=1, max_size=12))
+def test_a_subject_has_a_folder_of_its_own(first, second):
+    assert (subject_folder(first) == subject_folder(second)) == (first == second)
+    assert not set(subject_folder(first)) & set('/\\:*?"<>|\0')

@@ -1,0 +1,99 @@
+import pytest
+import torch
+
+from tcd_fast.config import BASE, PAPER, TINY
+from tcd_fast.evaluation.doctor import random_model, relative_error
+from tcd_fast.forecast.sampler import Sampler, Step
+from tcd_fast.forecast.solvers import trailing_timesteps
+from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.graphs import Capturer
+from tcd_kernels import use_backend
+from tests.support.diffusers_unet import ddim_scheduler
+from tests.support.graphs import NoHostTensors, TapeCapturer
+
+SMALL = TINY.updated({"unet": {"widths": (8, 12), "groups": 2}})
+
+
+def inputs(size, device="cpu", dtype=torch.float32, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    shapes = [(size, 1, 12, 8), (size, 7, 12, 8), (size, SMALL.treatment.latent)]
+    return [torch.randn(shape, generator=generator).to(device, dtype) for shape in shapes]
+
+
+@pytest.mark.parametrize("steps", [1, 10, 250])
+@torch.no_grad()
+def test_sampling_equals_diffusers(steps):
+    model, peer = random_model(SMALL), ddim_scheduler()
+    peer.set_timesteps(steps)
+    assert torch.equal(trailing_timesteps(steps), peer.timesteps)
+    x, conditions, treatment = inputs(2)
+    actual = Sampler(model)(x, conditions, treatment, steps)
+    for timestep in peer.timesteps:
+        x = peer.step(model(x, timestep.expand(2), conditions, treatment), timestep, x).prev_sample
+    assert relative_error(actual, x) < 1e-4
+
+
+def test_every_step_count_starts_at_zero_snr_and_descends():
+    for steps in range(1, 1001):
+        timesteps = trailing_timesteps(steps)
+        assert (len(timesteps), timesteps[0]) == (steps, 999)
+        assert (timesteps.diff() < 0).all() and timesteps[-1] >= 0
+
+
+def test_a_fused_sampling_run_matches_float64(fused):
+    actual = Sampler(random_model(SMALL).place(fused))(*inputs(2, fused), 4)
+    with use_backend("reference"):
+        wanted = Sampler(random_model(SMALL).double())(*inputs(2, dtype=torch.float64), 4)
+    assert relative_error(actual, wanted) < 1e-4
+
+
+def assert_replay_equals_eager(capturer, device):
+    """New inputs, other step counts and a short batch, through graphs recorded once."""
+    model = random_model(SMALL).place(device)
+    eager, replayed = Sampler(model), Sampler(model, capturer)
+    for seed, (size, steps) in enumerate([(2, 1), (1, 2), (2, 3)]):
+        arguments = *inputs(size, device, seed=seed), steps
+        assert (
+            relative_error(replayed(*arguments), eager(*arguments))
+            < 2e-3 * (device.type == "cuda") + 1e-7
+        )
+
+
+def test_a_recorded_step_replays_correctly(fused):
+    capturer = TapeCapturer()
+    assert_replay_equals_eager(capturer, fused)
+    assert capturer.captures == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["triton", "reference"])
+def test_a_cuda_graph_replays_correctly(backend):
+    with use_backend(backend):
+        assert_replay_equals_eager(Capturer(), torch.device("cuda"))
+
+
+@pytest.mark.parametrize("config", [PAPER, BASE, TINY])
+@torch.no_grad()
+def test_the_step_never_touches_the_host(fused, config):
+    with torch.device("meta"):
+        model = Forecaster(config)
+        x = torch.empty(14, 1, *config.canvas)
+        planes = x.expand(-1, model.plane_count, -1, -1)
+        step = Step(model, x, planes, torch.empty(14, config.treatment.latent))
+    model.unet.cast_convolutions(torch.float16)
+    with NoHostTensors():
+        step()
+    assert step.x.dtype == torch.float32
+
+
+def test_the_graph_checks_catch_planted_faults():
+    position, table = torch.zeros(1, dtype=torch.int64), torch.arange(9.0)
+    for fault in (lambda: table[position[0]], lambda: table[table > 1], lambda: torch.randn(2)):
+        with pytest.raises(AssertionError):
+            TapeCapturer().capture(fault)
+    with pytest.raises(AssertionError, match="CPU tensor"), NoHostTensors():
+        torch.empty(2, device="meta") * torch.ones(())
+    counter = iter(range(9))
+    replay = TapeCapturer().capture(lambda: position.fill_(next(counter)))
+    replay(), replay()
+    assert position == 1  # The Python number is frozen, as it would be in a graph.

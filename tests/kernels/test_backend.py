@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+from tcd_kernels import BackendError, backend, backend_for, use_backend
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+
+
+def test_triton_is_the_default_on_cuda_alone(monkeypatch):
+    monkeypatch.setattr(backend, "_has_triton", lambda: True)
+    assert (backend_for(CUDA), backend_for(CPU)) == ("triton", "reference")
+    with use_backend("reference"):
+        assert backend_for(CUDA) == "reference"
+    assert backend_for(CUDA) == "triton"
+
+
+def test_a_missing_triton_is_an_error_until_the_user_opts_out(monkeypatch):
+    monkeypatch.setattr(backend, "_has_triton", lambda: False)
+    with pytest.raises(BackendError, match="need Triton"):
+        backend_for(CUDA)
+    monkeypatch.setenv("TCD_KERNELS", "reference")
+    assert backend_for(CUDA) == "reference"
+
+
+def test_a_misspelt_backend_is_an_error(monkeypatch):
+    monkeypatch.setenv("TCD_KERNELS", "eager")
+    with pytest.raises(BackendError, match="'eager'"):
+        backend_for(CPU)

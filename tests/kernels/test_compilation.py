@@ -1,0 +1,43 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton")
+
+SCRIPT = Path(__file__).parents[1] / "support/compile_kernels.py"
+MERGES = {"forward_merge", "backward_merge"}  # A few values a channel.
+STORING = {"forward_apply", "backward_apply", "_gradient", "_update"}
+STREAMING = STORING | {"forward_partials", "backward_partials", "_partial_sums"}
+WIDE = {".v4.b32", ".v2.b64"}
+
+
+@pytest.fixture(scope="module")
+def compilations(tmp_path_factory):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    environment["TRITON_CACHE_DIR"] = str(tmp_path_factory.mktemp("triton"))
+    return {
+        target: subprocess.Popen(
+            [sys.executable, "-P", SCRIPT, str(target)], stdout=subprocess.PIPE, env=environment
+        )
+        for target in (80, 90)
+    }
+
+
+@pytest.mark.parametrize("target", [80, 90])
+def test_no_spills_and_128_bit_accesses_at_the_papers_shapes(compilations, target):
+    kernels = json.loads(compilations[target].communicate()[0])
+    assert compilations[target].returncode == 0
+    assert {kernel["name"] for kernel in kernels} == STREAMING | MERGES
+    for kernel in kernels:
+        assert kernel["spilled"] == 0, kernel
+        assert kernel["registers"] <= 128, kernel
+        assert kernel["shared"] <= 48 * 1024, kernel
+        if kernel["name"] in STREAMING:
+            assert WIDE & set(kernel["loads"]), kernel
+            assert not {".b16", ".v2.b32"} & set(kernel["loads"]), kernel
+        if kernel["name"] in STORING:
+            assert set(kernel["stores"]) <= WIDE, kernel

@@ -1,0 +1,152 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+from nibabel.processing import resample_from_to
+from PIL import Image
+
+import tcd_fast
+from tcd_fast import cli
+from tcd_fast.data.tables import read_table, write_table
+from tcd_fast.evaluation import doctor
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs in an empty folder and returns what was printed. Any traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            cli.main(list(map(str, arguments)))
+        printed = "".join(capsys.readouterr())
+        assert stop.value.code == status, printed
+        return printed
+
+    return run
+
+
+def test_the_demo(command, monkeypatch):
+    monkeypatch.setattr(cli, "DEMO_SUBJECTS", 4)
+    monkeypatch.setattr(cli, "DEMO_STEPS", 2)
+    Path("demo").mkdir()
+    printed = command("demo")
+    assert "Kept 4 of 4" in printed and "validation loss" in printed
+    picture = Path(printed.split("Picture: ")[1].strip())
+    assert picture.parts[0] == "demo-2"
+    assert np.asarray(Image.open(picture)).std() > 50
+    assert "is complete" in command("train", "demo-2/cohort", "--out", "demo-2/run", "--resume")
+
+
+def test_the_real_template(command, run_folder, public):
+    template = public / "raclopride_template.nii.gz"
+    command("sample", run_folder, "--scan", template, "--ledd", 300, "--out", "out", "--draws", 2)
+    folder = Path("out/sub-raclopride_template")
+    expected, *draws, sd = (
+        nib.load(folder / f"{folder.name}_desc-{name}_spect.nii.gz")
+        for name in ("expected", "draw1", "draw2", "sd")
+    )
+    assert expected.shape == (91, 109, 14)
+    spread = np.abs(draws[0].get_fdata() - draws[1].get_fdata()) / np.sqrt(2)
+    np.testing.assert_allclose(sd.get_fdata(), spread, atol=1e-5)
+    beneath = resample_from_to(nib.load(template), expected, order=0).get_fdata()
+    assert np.corrcoef(beneath.ravel(), expected.get_fdata().ravel())[0, 1] > 0.93
+    (row,) = read_table(Path("out/forecasts.csv"), ["subject"])
+    assert 0.6 < row.number("roi_sbr_expected") / row.number("roi_sbr_screening") < 1
+
+
+def test_bad_rows_cost_no_one_else_and_ids_stay_text(command, run_folder, scan_path):
+    rows = [
+        ["../<b>[red]", scan_path, 300],
+        ["lost", "absent.dcm", 300],
+        ["=1+1", scan_path, 0],
+        ["negative", scan_path, -1],
+        ["", scan_path, 1],
+    ]
+    write_table(Path("batch.csv"), ["subject", "scan", "ledd"], rows)
+    printed = command(
+        "sample", run_folder, "--batch", "batch.csv", "--out", "out", "--draws", 0, status=1
+    )
+    assert "row 3: absent.dcm: no such file" in printed
+    assert "row 5, column ledd" in printed and "row 6: the subject id is empty" in printed
+    folders = sorted(path.parent.name for path in Path().rglob("*.nii.gz"))
+    assert folders == ["sub-%3D1%2B1", "sub-..%2F%3Cb%3E%5Bred%5D"]
+    page = Path("out/index.html").read_text()
+    assert "<b>" not in page and "simulated patients" in page and 'src="sub-%253D1' in page
+    assert "\n'=1+1," in Path("out/forecasts.csv").read_text()
+
+
+def test_nothing_is_overwritten(command, download, cohort_folder, run_folder, scan_path):
+    Path("out").mkdir()
+    Path("out/mine").write_text("kept")
+    for arguments in [
+        ["demo"],
+        ["simulate"],
+        ["prepare", download],
+        ["train", cohort_folder, "--preset", "tiny"],
+        ["sample", run_folder, "--scan", scan_path, "--ledd", 0],
+    ]:
+        for out in ("out", "out/mine"):
+            assert "already exists" in command(*arguments, "--out", out, status=1)
+    assert [path.read_text() for path in Path("out").iterdir()] == ["kept"]
+
+
+def test_mistakes_are_explained_and_leave_nothing(command, cohort_folder, run_folder, scan_path):
+    Path("typo.toml").write_text("[training]\nepoch = 3")
+    Path("broken.toml").write_text("[training")
+    one = ["sample", run_folder, "--scan", scan_path, "--ledd"]
+    for arguments, message in [
+        (["prepare", "absent"], "absent: no such file"),
+        (["prepare", run_folder], "holds no scans"),
+        (["prepare", scan_path.parent], "name the log with --ledd"),
+        (["prepare", scan_path], "not a UTF-8 table"),
+        (["simulate", "--dose-effect", "nan"], "--dose-effect must be"),
+        (["train", run_folder], "not a cohort folder"),
+        (["train", cohort_folder, "--config", "typo.toml"], "typo.toml: training.epoch"),
+        (["train", cohort_folder, "--config", "broken.toml"], "broken.toml: is not valid TOML"),
+        (["train", cohort_folder, "--config", "absent.toml"], "absent.toml"),
+        (["train", cohort_folder, "--resume"], "not a run folder"),
+        (["sample", run_folder], "give either"),
+        (["sample", cohort_folder, *one[2:], 1], "not a run folder"),
+        (["sample", run_folder, "--scan", "typo.toml", "--ledd", 1], "typo.toml: is neither DICOM"),
+        ([*one, "1,2,3"], "--ledd: has 3 doses"),
+        ([*one, "inf"], "--ledd: 'inf' is not a number"),
+    ]:
+        assert message in command(*arguments, "--out", "out", status=1)
+        assert not list(Path().glob("out/*"))
+
+
+def test_doctor(command, monkeypatch):
+    printed = command("doctor")
+    assert "Device: " in printed and "ok     AdaGN" in printed
+    wrong = doctor.adagn
+    monkeypatch.setattr(doctor, "adagn", lambda x, *a, **k: wrong(x, *a, **k) + x.element_size())
+    assert "FAILED AdaGN" in command("doctor", status=1)
+
+
+def test_help_and_data_preparation_import_no_framework():
+    for module, absent in [
+        ("cli", {"numpy", "torch"}),
+        ("data.prepare", {"torch"}),
+        ("training.loop", {"triton"}),
+    ]:
+        script = f"import sys, tcd_fast.{module}; print(*sys.modules)"
+        assert not absent & set(
+            subprocess.check_output([sys.executable, "-c", script], text=True).split()
+        )
+
+
+def test_imports_point_one_way():
+    rank = {"data": 1, "config": 2, "model": 3, "training": 4, "forecast": 4, "evaluation": 5}
+    rank |= {"report": 6, "console": 7, "cli": 8}
+    root = Path(tcd_fast.__file__).parent
+    for path in root.rglob("*.py"):
+        own = path.relative_to(root).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("tcd_fast."):
+                other = node.module.split(".")[1]
+                assert other == own or other not in rank or rank[other] < rank.get(own, 0), path
