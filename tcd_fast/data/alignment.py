@@ -45,12 +45,12 @@ def align(screening: Landmarks, followup: Landmarks) -> Matrix:
 
 def _linearise(image: grid.Image, centre: Matrix) -> tuple[np.ndarray, Matrix]:
     """Voxels on edges, and how each changes with three rotations, three shifts and three gains."""
-    gradients = np.gradient(image)
+    gradients = np.array(np.gradient(image))
     steepness = np.square(gradients).sum(0)
     steepness[np.abs(np.arange(len(image)) - centre[0]) > REACH_MM / COARSE_MM] = 0
     edges = steepness > 0.1 * np.percentile(steepness, 99)
     points = np.argwhere(edges)
-    slopes = np.column_stack([gradient[edges] for gradient in gradients])
+    slopes = gradients[:, edges].T
     excess = np.maximum(image[edges] - 1, 0)
     left = points[:, 2] > centre[2]
     gains = [image[edges], excess * left, excess * ~left]

@@ -30,7 +30,9 @@ def read_nifti(path: Path) -> Scan:
         if image.get_data_dtype().kind not in "iuf":
             raise InputError("holds colours or complex numbers, not counts")
         check_header(shape, image.affine)
-        return Scan(np.array(image.dataobj, np.float32).reshape(shape), image.affine)
+        return Scan(
+            np.asarray(image.get_fdata(dtype="f4"), np.float32).reshape(shape), image.affine
+        )
     except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"is truncated or not a NIfTI file ({cause})") from error

@@ -12,7 +12,7 @@ from tcd_fast.data.patients import Doses
 
 HEALTHY_BINDING = 4.8  # Before blur, which leaves a putamen binding ratio near 1.8.
 # What is left at diagnosis: (caudate and putamen, front and back), between the two sides.
-REMAINING = np.array([[0.78, 0.62], [0.56, 0.17]])
+REMAINING = np.array([[0.84, 0.70], [0.47, 0.12]])
 YEARLY_LOSS = np.array([[0.09], [0.13]])  # Log units: caudate, putamen.
 DOSE_SLOPE = 0.03 / 100  # Further log loss for each mg a day, at a dose effect of 1.
 TYPICAL_DOSE = 270  # The simulated cohort's mean, so the dose effect leaves mean decline alone.
