@@ -9,11 +9,6 @@ namespace tcd {
 
 using Mask = std::vector<std::uint8_t>;  // Row-major; every value is 0 or 1.
 
-struct Pixel {
-    int row;
-    int column;
-};
-
 Mask above(const std::vector<float>& image, float threshold);
 Mask dilate(Mask mask, Size size, int iterations);
 Mask open(Mask mask, Size size);

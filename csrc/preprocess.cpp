@@ -1,7 +1,7 @@
 #include "preprocess.h"
 
 #include <algorithm>
-#include <limits>
+#include <functional>
 #include <vector>
 
 #include "gaussian.h"
@@ -29,18 +29,21 @@ float quantile(std::vector<float> values, double share) {
     return *nth;
 }
 
-// The mask's pixel with the most uptake over all slices, and its mirror image.
-std::vector<Pixel> hottest_pair(Slab slab, const Mask& mask) {
-    std::size_t hottest = 0;
-    double most = -std::numeric_limits<double>::infinity();
-    for (std::size_t i = 0; i < mask.size(); ++i) {
-        if (!mask[i]) continue;
-        double uptake = 0;
-        for (int index = 0; index < slab.slices; ++index) uptake += slab.slice(index)[i];
-        if (uptake > most) most = uptake, hottest = i;
+// The pixel with the most uptake over all slices, in the middle half of the rows and columns.
+Pixel hottest(Slab slab) {
+    const Size size = slab.size;
+    std::vector<float> uptake(size.pixels());
+    for (int index = 0; index < slab.slices; ++index) {
+        std::transform(uptake.begin(), uptake.end(), slab.slice(index), uptake.begin(),
+                       std::plus<>());
     }
-    const int row = hottest / slab.size.columns, column = hottest % slab.size.columns;
-    return {{row, column}, {row, slab.size.columns - 1 - column}};
+    Pixel best{size.rows / 4, size.columns / 4};
+    for (int row = size.rows / 4; row < size.rows - size.rows / 4; ++row) {
+        for (int column = size.columns / 4; column < size.columns - size.columns / 4; ++column) {
+            if (uptake[size.index({row, column})] > uptake[size.index(best)]) best = {row, column};
+        }
+    }
+    return best;
 }
 
 }  // namespace
@@ -73,12 +76,17 @@ void roi_weights(Slab slab, Roi settings, int threads, float* out) {
             add_with_mirror(&mask[size.row_start(row)], &votes[size.row_start(row)], size.columns);
         }
     }
-    const double needed = 2 * slab.slices * settings.agreement;
+    // Where one side has lost all binding, not even the peak is in enough masks. The agreement is
+    // then taken among the masks that hold the peak.
+    const Pixel peak = hottest(slab), mirror{peak.row, size.columns - 1 - peak.column};
+    const int at_peak = votes[size.index(peak)];
+    double needed = 2 * slab.slices * settings.agreement;
+    if (at_peak < needed) needed = std::max(at_peak, 1) * settings.agreement;
     Mask agreed(size.pixels());
     std::transform(votes.begin(), votes.end(), agreed.begin(),
                    [&](int count) { return count >= needed; });
     // Slices also agree on the odd patch of cortex; those islands are not striatum.
-    const Mask striatum = connected(agreed, size, hottest_pair(slab, agreed));
+    const Mask striatum = connected(agreed, size, {peak, mirror});
     const Mask buffered = dilate(striatum, size, settings.buffer);
     for (std::size_t i = 0; i < size.pixels(); ++i) {
         out[i] = settings.weights[2 - buffered[i] - striatum[i]];

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from tcd_fast.data import grid
 from tcd_fast.data.nifti import write_nifti
+from tcd_fast.data.simulator.camera import acquire, draw_setting
 from tcd_fast.data.slab import load_followup, load_screening, occipital_region
 from tcd_fast.errors import InputError
 from tests.support.scans import MNI, as_nifti, saved
@@ -111,6 +112,17 @@ def test_other_voxel_sizes_are_resampled_in_place(image, tmp_path):
     assert coarse.binding_ratio(coarse.core) == pytest.approx(
         fine.binding_ratio(fine.core), rel=0.1
     )
+
+
+def test_a_striatum_on_one_side_alone_is_found(tmp_path):
+    rng = np.random.default_rng(0)
+    left_only = np.stack([np.full((2, 2), 3.0), np.zeros((2, 2))])
+    values = acquire(draw_setting(rng), left_only, rng)[:, ::-1].T
+    loaded = load_screening(saved(nib.Nifti1Image(values, MNI), tmp_path / "scan.nii"))
+    level, row, column = np.unravel_index(loaded.core.argmax(), loaded.core.shape)
+    assert 3 < level < 10 and column > 48
+    assert loaded.weights[row, column] == loaded.weights[row, 90 - column] == 1
+    assert 0.03 < (loaded.weights == 1).mean() < 0.12
 
 
 def test_the_real_templates_striatum_is_inside_the_slab(public):

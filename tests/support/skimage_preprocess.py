@@ -22,9 +22,14 @@ def roi_weights(slab):
         smooth = filters.gaussian(image, 2, preserve_range=True)
         bright = smooth > np.quantile(smooth, 0.88, method="lower")
         masks.append(morphology.opening(bright, SQUARE, mode="ignore"))
-    agreed = np.sum(masks, axis=0) >= 0.65 * len(masks)
+    votes = np.sum(masks, axis=0)
+    central = np.zeros(votes.shape, bool)
+    central[tuple(slice(n // 4, n - n // 4) for n in votes.shape)] = True
+    hottest = np.where(central, slab.sum(0), -np.inf).argmax()
+    agreed = votes >= 0.65 * len(masks)
+    if not agreed.flat[hottest]:
+        agreed = votes >= 0.65 * max(votes.flat[hottest], 1)
     islands = measure.label(agreed, connectivity=1)
-    hottest = np.where(agreed, slab.sum(0), -np.inf).argmax()
     striatum = agreed & (islands == islands.flat[hottest])
     buffer = striatum = striatum | striatum[:, ::-1]
     for _ in range(4):
