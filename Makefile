@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench bench-quick
 
 install: $(INSTALLED)
 
@@ -26,3 +26,6 @@ lint: install
 
 bench: install
 	$(BIN)/pytest bench
+
+bench-quick: install
+	$(BIN)/pytest bench -m "not slow" --minutes 7.5

@@ -17,7 +17,7 @@ def main(run_folder, cohort_folder):
     run, cohort = Run.load(run_folder), Cohort.load(cohort_folder)
     if run.manifest.cohort_fingerprint != cohort.manifest.fingerprint:
         sys.exit("The run was trained on another cohort, which may hold these test patients.")
-    test = cohort.split("test")
+    config, test = run.manifest.config, cohort.split("test")
     screening, followup = test.screening.astype(np.float32), test.followup.astype(np.float32)
     images = {"copy": screening[:, grid.CORE]}
     anchors = run.model.anchors(torch.from_numpy(screening), torch.from_numpy(test.doses))
@@ -26,7 +26,7 @@ def main(run_folder, cohort_folder):
     cases = [Case(str(i), screening[i], tuple(test.doses[i])) for i in range(len(test))]
     with chosen() as device:
         forecasts = Predictor(run.model, device)(
-            cases, Settings(run.manifest.config.sampling_steps)
+            cases, Settings(config.sampling_steps, solver=config.solver)
         )
     images["expected"] = np.stack([forecast.expected for forecast in forecasts])
     images["draw"] = np.stack([forecast.draws[0] for forecast in forecasts])

@@ -38,6 +38,11 @@ class Preset(StrEnum):
     paper = "paper"
 
 
+class Solver(StrEnum):
+    ddim = "ddim"
+    dpmpp = "dpmpp"
+
+
 @app.command()
 def demo(
     out: Annotated[Path | None, Option(help="Folder to write.", show_default="a new demo/")] = None,
@@ -164,6 +169,9 @@ def sample(
     steps: Annotated[
         int | None, Option(min=1, max=TIMESTEPS, help="Steps a draw.", show_default="the run's")
     ] = None,
+    solver: Annotated[
+        Solver | None, Option(help="dpmpp needs a fifth of the steps.", show_default="the run's")
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Forecast one scan or a table of them."""
@@ -185,12 +193,15 @@ def sample(
     else:
         raise InputError("give either --scan with --ledd, or --batch alone")
     trained = Run.load(run)
-    settings = Settings(steps or trained.manifest.config.sampling_steps, draws, seed)
+    config = trained.manifest.config
+    settings = Settings(steps or config.sampling_steps, draws, seed, solver or config.solver)
     claim_folder(out)
     with device.chosen() as where, console.progress("Forecasting") as advance:
         console.out.print(f"Device: {device.describe(where)}")
-        results = forecast_all(Predictor(trained.model, where), requests, settings, advance)
-        entries = write_forecasts(out, results, trained.manifest.simulated)
+        predictor = Predictor(trained.model, where)
+        results = forecast_all(predictor, requests, settings, advance)
+        burst = predictor.patients_at_once(settings)
+        entries = write_forecasts(out, results, trained.manifest.simulated, burst)
     failed = [entry for entry in entries if entry.error]
     for entry in failed:
         console.err.print(f"No forecast for {entry.subject}: {entry.error}")

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -86,6 +86,7 @@ class Config(Section):
     max_ratio: PositiveFloat = 5  # Uptake ratios from 0 to this map to [−1, 1], unclipped.
     anchored: bool = False  # Diffuse the difference from a linear forecast, not the image.
     sampling_steps: int = Field(default=250, ge=1, le=TIMESTEPS)
+    solver: Literal["ddim", "dpmpp"] = "ddim"
     unet: UNetConfig = UNetConfig()
     treatment: TreatmentConfig = TreatmentConfig()
     augmentation: AugmentationConfig = AugmentationConfig()
@@ -127,7 +128,8 @@ BASE = PAPER.updated(
 )
 TINY = BASE.updated(
     {
-        "sampling_steps": 25,
+        "sampling_steps": 20,
+        "solver": "dpmpp",
         "augmentation": {"gamma": 0},
         "unet": {"widths": (16, 16, 32), "blocks": 1, "groups": 4, "patch": 2},
         "treatment": {

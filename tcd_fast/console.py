@@ -1,6 +1,5 @@
 """What the commands print. Text is never read as markup, since some of it is the user's."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -12,9 +11,8 @@ from rich.text import Text
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from tcd_fast.training.loop import Status
+    from tcd_fast.training.status import Status
 
-ESTIMATE_AFTER_SECONDS = 3
 DAY_SECONDS = 86_400
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -42,29 +40,24 @@ class TrainingDisplay:
     def __init__(self, advance: Callable[[int, int], None]) -> None:
         self.advance = advance
         self.stage = ""
-        self.first_step, self.first_time, self.estimated = 0, 0.0, False
 
     def __call__(self, status: "Status") -> None:
         if status.stage != self.stage:
-            # The clock starts after the first step, which includes compilation.
-            self.stage, self.estimated = status.stage, False
-            self.first_step, self.first_time = status.done, time.monotonic()
+            self.stage = status.stage
             resumed = f", from step {status.done}" if status.done > 1 else ""
             out.print(f"Training the {status.stage}: {status.total} steps{resumed}")
         self.advance(status.done, status.total)
-        elapsed = time.monotonic() - self.first_time
-        left = elapsed / max(status.done - self.first_step, 1) * (status.total - status.done)
+        if status.loss is None:
+            return
+        parts = [f"step {status.done}/{status.total}", f"loss {status.loss:.4f}"]
         if status.validation:
-            out.print(
-                f"  step {status.done}/{status.total}  loss {status.loss:.4f}"
-                f"  validation loss {status.validation.loss:.4f}"
-                f"  MSE {status.validation.relative_mse:.3f} of copying"
-                + (f"  {duration(left)} left" if left else "")
-            )
-        elif not self.estimated and elapsed > ESTIMATE_AFTER_SECONDS:
-            self.estimated = True
-            hint = "; --preset tiny takes minutes" if left > DAY_SECONDS else ""
-            out.print(f"  expected to take another {duration(left)}{hint}")
+            parts.append(f"validation loss {status.validation.loss:.4f}")
+            parts.append(f"MSE {status.validation.relative_mse:.3f} of copying")
+        if status.seconds_left:
+            parts.append(f"about {duration(status.seconds_left)} left")
+            if status.seconds_left > DAY_SECONDS:
+                parts.append("(--preset tiny takes minutes)")
+        out.print("  " + "  ".join(parts))
 
 
 def show_image(image: "Image") -> None:

@@ -19,14 +19,19 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on threads, a few items ahead of its consumer. `work` should release the GIL."""
+def map_ahead(
+    work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
+) -> Iterator[Result]:
+    """`map` on threads, a few items ahead of its consumer. `work` should release the GIL.
+
+    Where items come or go in bursts, `ahead` is the size of one.
+    """
     threads = min(cores(), MAX_THREADS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 2 * threads:
+            if len(pending) > 2 * threads + ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -123,8 +123,13 @@ def test_mistakes_are_explained_and_leave_nothing(command, cohort_folder, run_fo
 def test_doctor(command, monkeypatch):
     printed = command("doctor")
     assert "Device: " in printed and "ok     AdaGN" in printed
-    wrong = doctor.adagn
-    monkeypatch.setattr(doctor, "adagn", lambda x, *a, **k: wrong(x, *a, **k) + x.element_size())
+    right = doctor.adagn
+
+    def wrong_below_float64(*arguments):
+        y = right(*arguments)
+        return y if y.element_size() == 8 else 1.1 * y
+
+    monkeypatch.setattr(doctor, "adagn", wrong_below_float64)
     assert "FAILED AdaGN" in command("doctor", status=1)
 
 

@@ -5,38 +5,49 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tcd_kernels.backend import backend_for
+from tcd_kernels.residual import Features
 
 
 def adagn(
-    x: Tensor,
+    x: Tensor | Features,
     groups: int,
     weight: Tensor,
     bias: Tensor,
     modulation: Tensor | None = None,
+    input_bias: Tensor | None = None,
+    skip: Tensor | Features | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """silu((group_norm(x) * weight + bias) * (1 + scale) + shift), in the dtype of `x`.
+    """silu((group_norm(h) * weight + bias) * (1 + scale) + shift), in the dtype of `x`.
 
-    `x` is (N, C, H, W), fastest in channels-last memory. `weight` and `bias` are (C,).
-    `modulation` is (N, 2C), scale then shift, and may be a column slice of a wider matrix.
-    Arithmetic is at least float32. Differentiable once in all four tensors.
+    h = cat(x, skip) + input_bias is (N, C, H, W); the kernels never build it, and are fastest on
+    channels-last memory. `weight`, `bias` and `input_bias` are (C,). `modulation` is (N, 2C),
+    scale then shift, and may be a column slice of a wider matrix. Arithmetic is at least float32.
+    Differentiable once in every tensor.
     """
-    if x.ndim != 4 or x.shape[1] % groups:
-        raise ValueError(f"x must be (N, C, H, W) with C a multiple of {groups}, not {x.shape}")
-    samples, channels = x.shape[:2]
-    if weight.shape != (channels,) or bias.shape != (channels,):
-        raise ValueError(f"weight and bias must be ({channels},)")
-    if modulation is not None and modulation.shape != (samples, 2 * channels):
-        raise ValueError(f"modulation must be ({samples}, {2 * channels}), not {modulation.shape}")
+    x, moments = x if isinstance(x, Features) else (x, None)
+    skip, skip_moments = skip if isinstance(skip, Features) else (skip, None)
+    _check(x, groups, [weight, bias, input_bias], modulation, skip)
     if backend_for(x.device) == "reference":
-        return adagn_reference(x, groups, weight, bias, modulation, eps)
+        return adagn_reference(x, groups, weight, bias, modulation, input_bias, skip, eps)
 
     from tcd_kernels.fused.adagn import forward
+    from tcd_kernels.fused.tiling import channels_last
 
     if modulation is not None and modulation.stride(1) != 1:
         modulation = modulation.contiguous()
-    x = x.contiguous(memory_format=torch.channels_last)
-    return forward(x, weight.contiguous(), bias.contiguous(), modulation, groups, eps)[0]
+    return forward(
+        channels_last(x),
+        None if skip is None else channels_last(skip),
+        weight.contiguous(),
+        bias.contiguous(),
+        modulation,
+        None if input_bias is None else input_bias.contiguous(),
+        moments,
+        skip_moments,
+        groups,
+        eps,
+    )[0]
 
 
 def adagn_reference(
@@ -45,12 +56,39 @@ def adagn_reference(
     weight: Tensor,
     bias: Tensor,
     modulation: Tensor | None = None,
+    input_bias: Tensor | None = None,
+    skip: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
     """`adagn` in plain PyTorch."""
     wide = torch.promote_types(x.dtype, torch.float32)
-    y = F.group_norm(x.to(wide), groups, weight.to(wide), bias.to(wide), eps)
+    h = (x if skip is None else torch.cat([x, skip], 1)).to(wide)
+    if input_bias is not None:
+        h = h + input_bias[:, None, None]
+    y = F.group_norm(h, groups, weight.to(wide), bias.to(wide), eps)
     if modulation is not None:
         scale, shift = modulation.to(wide)[:, :, None, None].chunk(2, dim=1)
         y = y * (1 + scale) + shift
     return F.silu(y).to(x.dtype)
+
+
+def _check(
+    x: Tensor,
+    groups: int,
+    vectors: list[Tensor | None],
+    modulation: Tensor | None,
+    skip: Tensor | None,
+) -> None:
+    if x.ndim != 4:
+        raise ValueError(f"x must be (N, C, H, W), not {x.shape}")
+    samples, channels = x.shape[:2]
+    if skip is not None:
+        if (len(skip), skip.shape[2:]) != (samples, x.shape[2:]):
+            raise ValueError(f"skip must be like x but for its channels, not {skip.shape}")
+        channels += skip.shape[1]
+    if channels % groups:
+        raise ValueError(f"the {channels} channels must be a multiple of the {groups} groups")
+    if any(vector is not None and vector.shape != (channels,) for vector in vectors):
+        raise ValueError(f"weight, bias and input_bias must be ({channels},)")
+    if modulation is not None and modulation.shape != (samples, 2 * channels):
+        raise ValueError(f"modulation must be ({samples}, {2 * channels}), not {modulation.shape}")

@@ -25,10 +25,13 @@ class Landmarks:
 
 def find_landmarks(values: Image) -> Landmarks:
     """`values` has the axes and voxel size of PPMI's grid."""
-    coarse = ndimage.gaussian_filter(_halve(values), 5 / COARSE_MM, mode="nearest", truncate=3)
+    halved = _halve(values)
+    coarse = ndimage.gaussian_filter(halved, 5 / COARSE_MM, mode="nearest", truncate=3)
     low, high = np.percentile(coarse, [1, 99.9])
     if not high > low:
         raise InputError("is constant: it holds no image")
+    if coarse.std() < 0.4 * halved.std():
+        raise InputError("shows no head: smoothing leaves nothing of it but noise")
     air = float(low) if low < -0.2 * (high - low) else 0.0  # Signed pixels with an offset.
     coarse -= air
     coarse /= np.median(coarse[coarse >= coarse.mean()])

@@ -10,12 +10,12 @@ from torch import Tensor
 from tcd_fast.config import TINY, Config
 from tcd_fast.data import grid, preprocess
 from tcd_fast.forecast.sampler import Sampler
-from tcd_fast.forecast.solvers import ddim_table, trailing_timesteps
+from tcd_fast.forecast.solvers import ddim, dpmpp
 from tcd_fast.model.device import sampling_dtype, training_dtype
 from tcd_fast.model.forecaster import Forecaster
-from tcd_fast.model.graphs import Capturer
+from tcd_fast.model.graphs import capturer_for
 from tcd_fast.model.seeds import initialising, stream
-from tcd_kernels import adagn, ddim_update, roi_loss, use_backend
+from tcd_kernels import adagn, ddim_update, residual_add, roi_loss, use_backend
 
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 NETWORK_FACTOR = 10  # Rounding adds up over a network's layers and a sampler's steps.
@@ -63,18 +63,28 @@ def _check_ops(device: torch.device, dtype: torch.dtype) -> Iterator[Check]:
 
     image = random(2, 384, 14, 12, dtype=dtype).contiguous(memory_format=torch.channels_last)
     target, weights = random(*image.shape), random(*image.shape).abs()
-    table = ddim_table(trailing_timesteps(5)).float().to(device)
+    table = dpmpp(5).table.float().to(device)
 
     def update(v: Tensor) -> Tensor:
         x = target.to(torch.promote_types(v.dtype, torch.float32), copy=True)
-        ddim_update(x, v.detach(), table, torch.tensor([2], device=device))
+        ddim_update(
+            x, v.detach(), weights.to(x, copy=True), table, torch.tensor([2], device=device)
+        )
         return x
 
     def normalise(x: Tensor, weight: Tensor, bias: Tensor, modulation: Tensor) -> Tensor:
         return adagn(x, 32, weight, bias, modulation)
 
+    def join(x: Tensor, skip: Tensor, bias: Tensor, weight: Tensor) -> Tensor:
+        return adagn(residual_add(x, bias, x), 32, weight, weight, None, weight, skip)
+
     ops: list[tuple[str, Callable[..., Tensor], list[Tensor]]] = [
         ("AdaGN and its gradients", normalise, [image, random(384), random(384), random(2, 768)]),
+        (
+            "Residual add into AdaGN with a skip",
+            join,
+            [image, image[:, :128], random(384), random(512)],
+        ),
         ("ROI loss and its gradient", lambda x: 1e4 * roi_loss(x, target, weights), [image]),
         ("DDIM update", update, [image]),
     ]
@@ -95,19 +105,19 @@ def _with_gradients(op: Callable[..., Tensor], inputs: list[Tensor]) -> list[Ten
 def _check_sampler(device: torch.device) -> Iterator[Check]:
     """Meets a batch size again with new inputs and a new step count, as batch forecasts do."""
     model, exact = random_model(TINY).place(device), Sampler(random_model(TINY).double())
-    model.unet.cast_convolutions(sampling_dtype(device))
-    sampler = Sampler(model, Capturer() if device.type == "cuda" else None)
+    model.unet.freeze(sampling_dtype(device))
+    sampler = Sampler(model, capturer_for(device))
     generator, errors = stream("doctor"), []
-    for size, steps in ((2, 1), (1, 2), (2, 3)):
+    for size, plan in ((2, ddim(1)), (1, ddim(2)), (2, dpmpp(4))):
         inputs = [
             torch.randn(size, 1, *TINY.canvas, generator=generator),
             torch.randn(size, model.plane_count, *TINY.canvas, generator=generator),
             torch.randn(size, TINY.treatment.latent, generator=generator),
         ]
         noise, conditions, treatment = (tensor.to(device) for tensor in inputs)
-        actual = sampler(noise, conditions, treatment, steps)
+        actual = sampler(noise, conditions, treatment, plan)
         noise, conditions, treatment = (tensor.double() for tensor in inputs)
         with use_backend("reference"):
-            errors.append(relative_error(actual, exact(noise, conditions, treatment, steps)))
+            errors.append(relative_error(actual, exact(noise, conditions, treatment, plan)))
     name = "Sampling by graph replay" if sampler.capturer else "Sampling"
     yield Check(name, float(np.max(errors)), NETWORK_FACTOR * TOLERANCE[sampling_dtype(device)])

@@ -71,13 +71,13 @@ def forecast_all(
             else:
                 yield LeftOut(request.subject, f"{request.scan}: its forecast is not finite")
 
-    group = []
-    for loaded in map_ahead(_load, requests):
+    group, size = [], predictor.patients_at_once(settings)
+    for loaded in map_ahead(_load, requests, size):
         if isinstance(loaded, LeftOut):
             yield loaded
             continue
         group.append(loaded)
-        if len(group) == predictor.slabs:
+        if len(group) == size:
             yield from run(group)
             group = []
     yield from run(group)

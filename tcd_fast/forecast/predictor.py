@@ -11,12 +11,14 @@ from tcd_fast.data import grid
 from tcd_fast.data.grid import Image
 from tcd_fast.data.patients import Doses
 from tcd_fast.forecast.sampler import Sampler
+from tcd_fast.forecast.solvers import SOLVERS, Plan, ddim
 from tcd_fast.model.device import sampling_dtype
 from tcd_fast.model.forecaster import Forecaster
-from tcd_fast.model.graphs import Capturer
+from tcd_fast.model.graphs import capturer_for
 from tcd_fast.model.seeds import stream
 
-GPU_SLABS = 8
+MAX_SLABS = 16  # Keeps every tensor of the paper's model within 32-bit indices.
+MEMORY_SHARE = 0.4  # Of what is free. The rest is for cuDNN, fragmentation and a last short batch.
 
 
 class Case(NamedTuple):
@@ -38,17 +40,25 @@ class Settings:
     steps: int
     draws: int = 1
     seed: int = 0
+    solver: str = "ddim"
+
+
+def slabs_that_fit(free_bytes: int, slab_bytes: int) -> int:
+    return min(max(int(MEMORY_SHARE * free_bytes / slab_bytes), 1), MAX_SLABS)
 
 
 class Predictor:
     """Takes over `model`: moves it to `device` and casts it for sampling."""
 
     def __init__(self, model: Forecaster, device: torch.device, slabs: int | None = None) -> None:
-        model.place(device).unet.cast_convolutions(sampling_dtype(device))
+        model.place(device).unet.freeze(sampling_dtype(device))
         self.model, self.device = model, device
-        self.sampler = Sampler(model, Capturer() if device.type == "cuda" else None)
+        self.sampler = Sampler(model, capturer_for(device))
         # How many 14-slice slabs go through the network at once.
-        self.slabs = slabs or (GPU_SLABS if device.type == "cuda" else 1)
+        self.slabs = slabs or (self._fit_to_memory() if device.type == "cuda" else 1)
+
+    def patients_at_once(self, settings: Settings) -> int:
+        return max(self.slabs // max(settings.draws, 1), 1)
 
     @torch.no_grad()
     def __call__(
@@ -58,23 +68,38 @@ class Predictor:
         on_step: Callable[[int], None] = lambda slabs: None,
     ) -> list[Forecast]:
         """Noise comes from the seed, the subject and the draw's number, never from the batch."""
-        expected = self._sample([(case, 0) for case in cases], 1, settings.seed, on_step)
+        expected = self._sample([(case, 0) for case in cases], ddim(1), settings.seed, on_step)
         numbered = [(case, draw + 1) for case in cases for draw in range(settings.draws)]
-        draws = self._sample(numbered, settings.steps, settings.seed, on_step)
+        plan = SOLVERS[settings.solver](settings.steps)
+        draws = self._sample(numbered, plan, settings.seed, on_step)
         draws = draws.reshape(len(cases), settings.draws, grid.SLICES, *grid.PLANE)
         return [Forecast(*images) for images in zip(expected, draws, strict=True)]
 
+    def _fit_to_memory(self) -> int:
+        """Measures half a slab: at a size that is run later, cuDNN would keep its untuned choice."""
+        model, device = self.model, self.device
+        before = torch.cuda.memory_allocated(device)
+        torch.cuda.reset_peak_memory_stats(device)
+        images = model.levels.new_zeros(
+            grid.SLICES // 2, 1 + model.plane_count, *model.config.canvas
+        )
+        treatment = images.new_zeros(1, model.config.treatment.latent)
+        Sampler(model)(images[:, :1], images[:, 1:], treatment, ddim(1))
+        peak = torch.cuda.max_memory_allocated(device) - before
+        torch.cuda.empty_cache()
+        return slabs_that_fit(torch.cuda.mem_get_info()[0], 2 * peak)
+
     def _sample(
-        self, slabs: list[tuple[Case, int]], steps: int, seed: int, on_step: Callable[[int], None]
+        self, slabs: list[tuple[Case, int]], plan: Plan, seed: int, on_step: Callable[[int], None]
     ) -> Image:
         images = np.empty((len(slabs), grid.SLICES, *grid.PLANE), np.float32)
         for start in range(0, len(slabs), self.slabs):
             part = slice(start, start + self.slabs)
-            images[part] = self._sample_batch(slabs[part], steps, seed, on_step)
+            images[part] = self._sample_batch(slabs[part], plan, seed, on_step)
         return images
 
     def _sample_batch(
-        self, slabs: list[tuple[Case, int]], steps: int, seed: int, on_step: Callable[[int], None]
+        self, slabs: list[tuple[Case, int]], plan: Plan, seed: int, on_step: Callable[[int], None]
     ) -> Image:
         model, device = self.model, self.device
         shape = (grid.SLICES, 1, *model.config.canvas)
@@ -84,10 +109,11 @@ class Predictor:
         scans = torch.from_numpy(np.stack([case.screening for case, _ in slabs])).float().to(device)
         doses = scans.new_tensor([case.doses for case, _ in slabs])
         index = torch.arange(len(noise), device=device)
-        patients = index // grid.SLICES
-        planes = model.planes(scans, model.anchors(scans, doses), patients, index % grid.SLICES)
-        conditions, treatment = model.conditions(planes), model.treatment(doses)[patients]
+        planes = model.planes(
+            scans, model.anchors(scans, doses), index // grid.SLICES, index % grid.SLICES
+        )
+        conditions, treatment = model.conditions(planes), model.treatment(doses)
         encoded = self.sampler(
-            noise.to(device), conditions, treatment, steps, lambda: on_step(len(slabs))
+            noise.to(device), conditions, treatment, plan, lambda: on_step(len(slabs))
         )
         return model.decode(encoded, planes).view(-1, grid.SLICES, *grid.PLANE).cpu().numpy()

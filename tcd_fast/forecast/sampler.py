@@ -1,49 +1,51 @@
 """Runs the reverse process. On CUDA each step is one replay of a captured graph."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from tcd_fast.forecast.solvers import ddim_table, trailing_timesteps
-from tcd_fast.limits import TIMESTEPS
+from tcd_fast.forecast.solvers import Plan
 from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.graphs import Captures
 from tcd_kernels import ddim_update
 
-
-class Captures(Protocol):
-    def capture(self, work: Callable[[], object]) -> Callable[[], object]: ...
+WINDOW = 50  # Steps whose modulation is computed in one product, ahead of their replays.
 
 
 class Step:
     """One denoising step at a fixed batch size.
 
-    Everything that changes between steps, patients and step counts lives in these tensors, so one
-    recording of `__call__` serves them all.
+    Everything that changes between steps, patients, solvers and step counts lives in these
+    tensors, so one recording of `__call__` serves them all.
     """
 
-    def __init__(self, model: Forecaster, x: Tensor, conditions: Tensor, treatment: Tensor) -> None:
+    def __init__(self, model: Forecaster, x: Tensor, conditions: Tensor, patients: int) -> None:
         self.model = model
-        self.x = torch.zeros_like(x, memory_format=torch.contiguous_format)
-        self.conditions, self.treatment = torch.zeros_like(conditions), torch.zeros_like(treatment)
-        self.table = x.new_zeros(TIMESTEPS, 4)
-        self.timesteps = x.new_zeros(TIMESTEPS, dtype=torch.int64)
+        self.x, self.previous = x.new_zeros(x.shape), x.new_zeros(x.shape)
+        self.conditions = torch.zeros_like(conditions)
+        self.table = x.new_zeros(WINDOW, 5)
+        self.modulation = x.new_zeros(WINDOW, patients, model.unet.modulation.out_features)
         self.position = x.new_zeros(1, dtype=torch.int64)
 
-    def load(self, noise: Tensor, conditions: Tensor, treatment: Tensor, steps: int) -> None:
-        timesteps = trailing_timesteps(steps)
-        self.timesteps[:steps].copy_(timesteps)
-        self.table[:steps].copy_(ddim_table(timesteps))
-        self.position.zero_()
+    def start(self, noise: Tensor, conditions: Tensor) -> None:
         self.x.copy_(noise)
+        self.previous.zero_()
         self.conditions.copy_(conditions)
-        self.treatment.copy_(treatment)
+
+    def load_window(self, timesteps: Tensor, table: Tensor, treatment: Tensor) -> None:
+        self.table[: len(table)] = table
+        self.modulation[: len(table)] = self.model.unet.modulate(timesteps[:, None], treatment)
+        self.position.zero_()
 
     def __call__(self) -> None:
-        timesteps = self.timesteps.index_select(0, self.position).expand(len(self.x))
-        velocity = self.model(self.x, timesteps, self.conditions, self.treatment)
-        ddim_update(self.x, velocity, self.table, self.position)
+        alpha = self.table.index_select(0, self.position)[:, 0]
+        modulation = self.modulation.index_select(0, self.position)[0]
+        modulation = (
+            modulation[:, None].expand(-1, len(self.x) // len(modulation), -1).flatten(0, 1)
+        )
+        velocity = self.model.velocity(self.x, alpha, self.conditions, modulation)
+        ddim_update(self.x, velocity, self.previous, self.table, self.position)
         self.position += 1
 
 
@@ -52,7 +54,7 @@ class Sampler:
 
     def __init__(self, model: Forecaster, capturer: Captures | None = None) -> None:
         self.model, self.capturer = model, capturer
-        self._steps: dict[int, tuple[Step, Callable[[], object]]] = {}
+        self._steps: dict[tuple[int, int], tuple[Step, Callable[[], object]]] = {}
 
     @torch.no_grad()
     def __call__(
@@ -60,16 +62,23 @@ class Sampler:
         noise: Tensor,
         conditions: Tensor,
         treatment: Tensor,
-        steps: int,
+        plan: Plan,
         on_step: Callable[[], None] = lambda: None,
     ) -> Tensor:
-        """Deterministic DDIM from `noise`, (N, 1, *canvas). One step gives the expected image."""
-        if len(noise) not in self._steps:
-            step = Step(self.model, noise, conditions, treatment)
-            self._steps[len(noise)] = step, self.capturer.capture(step) if self.capturer else step
-        step, advance = self._steps[len(noise)]
-        step.load(noise, conditions, treatment, steps)
-        for _ in range(steps):
-            advance()
-            on_step()
+        """Solve from `noise`, (N, 1, *canvas). A plan of one step gives the expected image.
+
+        `treatment` has a row for each patient, whose slices are consecutive and equally many.
+        """
+        key = len(noise), len(treatment)
+        if key not in self._steps:
+            step = Step(self.model, noise, conditions, len(treatment))
+            self._steps[key] = step, self.capturer.capture(step) if self.capturer else step
+        step, advance = self._steps[key]
+        step.start(noise, conditions)
+        windows = plan.timesteps.to(noise.device).split(WINDOW), plan.table.to(noise).split(WINDOW)
+        for timesteps, table in zip(*windows, strict=True):
+            step.load_window(timesteps, table, treatment)
+            for _ in range(len(table)):
+                advance()
+                on_step()
         return step.x.clone()

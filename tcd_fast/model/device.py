@@ -1,7 +1,7 @@
 """Where the model runs, and in which precision."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -24,6 +24,14 @@ def training_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 under autocast, which needs no loss scaling, on GPUs that have it (Ampere on)."""
     native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.bfloat16 if native else torch.float32
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Autocast for training. Its weight cache is off: it would go stale in a graph."""
+    dtype = training_dtype(device)
+    if dtype == torch.float32:
+        return nullcontext()
+    return torch.autocast(device.type, dtype, cache_enabled=False)
 
 
 def sampling_dtype(device: torch.device) -> torch.dtype:

@@ -43,10 +43,17 @@ class Forecaster(nn.Module):
         self, noisy: Tensor, timesteps: Tensor, conditions: Tensor, treatment: Tensor
     ) -> Tensor:
         """The velocity, (N, 1, *canvas)."""
+        modulation = self.unet.modulate(timesteps, treatment)
+        return self.velocity(noisy, self.levels[timesteps, 0], conditions, modulation)
+
+    def velocity(
+        self, noisy: Tensor, alpha: Tensor, conditions: Tensor, modulation: Tensor
+    ) -> Tensor:
+        """`forward`, with what depends on the timestep and the patient already worked out."""
         if self.anchor is not None:
             # Scaled by α, pure noise cannot leak into the expected image.
-            noisy = noisy * self.levels[timesteps, 0].view(-1, 1, 1, 1)
-        return self.unet(torch.cat([noisy, conditions], 1), timesteps, treatment)
+            noisy = noisy * alpha[:, None, None, None]
+        return self.unet(torch.cat([noisy, conditions], 1), modulation)
 
     def anchors(self, screening: Tensor, doses: Tensor) -> Tensor | None:
         return None if self.anchor is None else self.anchor(screening, doses)

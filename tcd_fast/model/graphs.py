@@ -1,8 +1,13 @@
 """CUDA Graph capture."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
+
+
+class Captures(Protocol):
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]: ...
 
 
 class Capturer:
@@ -27,3 +32,7 @@ class Capturer:
             with torch.cuda.graph(graph, self.pool, self.stream, "thread_local"):
                 work()
         return graph.replay
+
+
+def capturer_for(device: torch.device) -> Capturer | None:
+    return Capturer() if device.type == "cuda" else None

@@ -47,4 +47,6 @@ class Run:
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    write_whole(path, save({name: tensor.contiguous() for name, tensor in tensors.items()}))
+    """safetensors refuses channels-last tensors and views of one buffer, so each is copied."""
+    copies = {name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}
+    write_whole(path, save(copies))

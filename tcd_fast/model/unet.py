@@ -1,51 +1,53 @@
 """A convolutional U-Net whose residual blocks are modulated through AdaGN."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tcd_fast.config import UNetConfig
-from tcd_kernels import adagn
+from tcd_fast.model.convolutions import Conv, Head, Shortcut, Stem, Upsample
+from tcd_kernels import Features, adagn, residual_add
 
 
 class Norm(nn.GroupNorm):
     """Group norm, optional modulation and SiLU as one op."""
 
-    def forward(self, x: Tensor, modulation: Tensor | None = None) -> Tensor:
-        return adagn(x, self.num_groups, self.weight, self.bias, modulation, self.eps)
+    def forward(
+        self,
+        x: Tensor | Features,
+        modulation: Tensor | None = None,
+        input_bias: Tensor | None = None,
+        skip: Features | None = None,
+    ) -> Tensor:
+        affine = self.weight, self.bias
+        return adagn(x, self.num_groups, *affine, modulation, input_bias, skip, self.eps)
 
 
 class Block(nn.Module):
-    def __init__(self, inputs: int, width: int, groups: int) -> None:
+    """A residual block. On the way up its input is `x` and `skip`, side by side."""
+
+    def __init__(self, inputs: int, width: int, groups: int, skip: int = 0) -> None:
         super().__init__()
         self.width = width
-        self.norm1 = Norm(groups, inputs)
-        self.conv1 = nn.Conv2d(inputs, width, 3, padding=1)
+        self.norm1 = Norm(groups, inputs + skip)
+        self.conv1 = Conv(inputs + skip, width)
         self.norm2 = Norm(groups, width)
-        self.conv2 = nn.Conv2d(width, width, 3, padding=1)
-        self.shortcut = nn.Conv2d(inputs, width, 1) if inputs != width else nn.Identity()
+        self.conv2 = Conv(width, width)
+        self.shortcut = Shortcut(inputs + skip, width) if skip or inputs != width else None
 
-    def forward(self, x: Tensor, modulations: Iterator[Tensor]) -> Tensor:
-        hidden = self.conv1(self.norm1(x))
-        return self.shortcut(x) + self.conv2(self.norm2(hidden, next(modulations)))
-
-
-class Upsample(nn.Conv2d):
-    def __init__(self, width: int) -> None:
-        super().__init__(width, width, 3, padding=1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        # Autocast would interpolate in float32, at four times the pixels.
-        with torch.autocast("cuda", enabled=False):
-            x = F.interpolate(x, scale_factor=2, mode="nearest")
-        return super().forward(x)
+    def forward(self, x: Features, modulation: Tensor, skip: Features | None = None) -> Features:
+        hidden = self.conv1(self.norm1(x, skip=skip))
+        hidden = self.conv2(self.norm2(hidden, modulation, self.conv1.bias))
+        if self.shortcut is None:
+            return residual_add(hidden, self.conv2.bias, x.values)
+        residual = self.shortcut(x.values, None if skip is None else skip.values)
+        return residual_add(hidden, self.conv2.bias + self.shortcut.bias, residual)
 
 
 class UNet(nn.Module):
-    """Maps (N, inputs, H, W), N timesteps and (N, condition) to (N, 1, H, W)."""
+    """Maps (N, inputs, H, W), and N rows from `modulate`, to (N, 1, H, W)."""
 
     def __init__(self, config: UNetConfig, inputs: int, condition: int) -> None:
         super().__init__()
@@ -56,13 +58,13 @@ class UNet(nn.Module):
         self.frequencies = nn.Buffer(frequencies, persistent=False)
         self.time = _perceptron(width, embedding)
         self.condition = _perceptron(condition, embedding)
-        self.stem = nn.Conv2d(inputs * config.patch**2, width, 3, padding=1)
+        self.stem = Stem(inputs * config.patch**2, width)
 
         self.down, self.up = nn.ModuleList(), nn.ModuleList()
         skips = [width]
         for level, level_width in enumerate(config.widths):
             if level:
-                self.down.append(nn.Conv2d(width, width, 3, stride=2, padding=1))
+                self.down.append(Conv(width, width, stride=2))
                 skips.append(width)
             for _ in range(config.blocks):
                 self.down.append(Block(width, level_width, config.groups))
@@ -70,12 +72,12 @@ class UNet(nn.Module):
         self.middle = nn.ModuleList(Block(width, width, config.groups) for _ in range(2))
         for level, level_width in enumerate(reversed(config.widths)):
             if level:
-                self.up.append(Upsample(width))
+                self.up.append(Upsample(width, width))
             for _ in range(config.blocks + 1):
-                self.up.append(Block(width + skips.pop(), level_width, config.groups))
+                self.up.append(Block(width, level_width, config.groups, skips.pop()))
                 width = level_width
         self.norm = Norm(config.groups, width)
-        self.head = nn.Conv2d(width, config.patch**2, 3, padding=1)
+        self.head = Head(width, config.patch**2)
 
         # One product gives every block's scale and shift, in the order the blocks run.
         layers = [*self.down, *self.middle, *self.up]
@@ -84,34 +86,37 @@ class UNet(nn.Module):
         for parameter in [*self.modulation.parameters(), *self.head.parameters()]:
             nn.init.zeros_(parameter)
 
-    def forward(self, images: Tensor, timesteps: Tensor, condition: Tensor) -> Tensor:
-        angles = timesteps[:, None] * self.frequencies
-        embedding = self.time(torch.cat([angles.cos(), angles.sin()], 1)) + self.condition(
-            condition
-        )
-        modulations = iter(self.modulation(F.silu(embedding)).split(self.modulation_sizes, 1))
+    def modulate(self, timesteps: Tensor, condition: Tensor) -> Tensor:
+        """Every block's scale and shift, from timesteps (...) and conditions (..., condition)."""
+        angles = timesteps[..., None] * self.frequencies
+        time = self.time(torch.cat([angles.cos(), angles.sin()], -1))
+        return self.modulation(F.silu(time + self.condition(condition)))
 
-        x = F.pixel_unshuffle(images, self.patch) if self.patch > 1 else images
-        x = self.stem(x.to(self.stem.weight.dtype).contiguous(memory_format=torch.channels_last))
-        skips = [x]
+    def forward(self, images: Tensor, modulation: Tensor) -> Tensor:
+        modulations = iter(modulation.split(self.modulation_sizes, 1))
+
+        def run(layer: nn.Module, x: Features, skips: list[Features] | None = None) -> Features:
+            if isinstance(layer, Conv):
+                return residual_add(layer(x.values), layer.bias)
+            return layer(x, next(modulations), skips.pop() if skips else None)
+
+        patches = F.pixel_unshuffle(images, self.patch) if self.patch > 1 else images
+        skips = [run(self.stem, Features(patches))]
         for layer in self.down:
-            x = layer(x, modulations) if isinstance(layer, Block) else layer(x)
-            skips.append(x)
+            skips.append(run(layer, skips[-1]))
+        x = skips[-1]
         for layer in self.middle:
-            x = layer(x, modulations)
+            x = run(layer, x)
         for layer in self.up:
-            if isinstance(layer, Block):
-                x = layer(torch.cat([x, skips.pop()], 1), modulations)
-            else:
-                x = layer(x)
-        x = self.head(self.norm(x))
-        return F.pixel_shuffle(x, self.patch) if self.patch > 1 else x
+            x = run(layer, x, skips)
+        patches = self.head(self.norm(x))
+        return F.pixel_shuffle(patches, self.patch) if self.patch > 1 else patches
 
-    def cast_convolutions(self, dtype: torch.dtype) -> None:
-        """For inference without autocast. Norms and embeddings stay in float32."""
+    def freeze(self, dtype: torch.dtype) -> None:
+        """For inference in `dtype` without autocast. Norms, biases and embeddings stay float32."""
         for module in self.modules():
-            if isinstance(module, nn.Conv2d):
-                module.to(dtype)
+            if isinstance(module, Conv):
+                module.freeze(dtype)
 
 
 def _perceptron(inputs: int, width: int) -> nn.Module:

@@ -30,8 +30,10 @@ class Entry(NamedTuple):
     picture: str = ""
 
 
-def write_forecasts(out: Path, results: Iterable[Result | LeftOut], simulated: bool) -> list[Entry]:
-    """Files are written on other threads while `results` computes the next ones."""
+def write_forecasts(
+    out: Path, results: Iterable[Result | LeftOut], simulated: bool, burst: int
+) -> list[Entry]:
+    """Files are written on other threads while `results` computes its next `burst` of them."""
     notice = "The model was trained on simulated patients. " * simulated + (
         "Research use only. Doses enter as an association, not as an effect of treatment."
     )
@@ -52,7 +54,7 @@ def write_forecasts(out: Path, results: Iterable[Result | LeftOut], simulated: b
         sheet.save(out / picture, compress_level=1)
         return Entry(result.request.subject, "", round(dose, 2), before, after, picture)
 
-    entries = list(map_ahead(write, results))
+    entries = list(map_ahead(write, results, burst))
     if (
         len(entries) == 1 and entries[0].error
     ):  # Nothing to keep: leave the folder free for a retry.

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from contextlib import nullcontext
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor
 
 from tcd_fast.data import grid
 from tcd_fast.limits import TIMESTEPS
-from tcd_fast.model.device import training_dtype
+from tcd_fast.model.device import mixed_precision
 from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.graphs import Captures
 from tcd_fast.model.schedule import diffuse
 from tcd_fast.model.seeds import stream
 from tcd_fast.training.augmentation import IMAGE_DRAWS, augment_images, scale_doses
-from tcd_fast.training.optimiser import ema_weight, learning_rate, update_average
+from tcd_fast.training.optimiser import ema_weight, flatten_parameters, learning_rate
 from tcd_fast.training.slices import Batch, Slices
 from tcd_kernels import roi_loss
 
@@ -27,12 +28,7 @@ class Validation(NamedTuple):
 
 def predict(model: Forecaster, batch: Batch, noisy: Tensor, timesteps: Tensor) -> Tensor:
     conditions, treatment = model.conditions(batch.planes), model.treatment(batch.doses)
-    dtype = training_dtype(noisy.device)
-    with (
-        torch.autocast("cuda", dtype, cache_enabled=False)
-        if dtype != torch.float32
-        else nullcontext()
-    ):
+    with mixed_precision(noisy.device):
         return model(noisy, timesteps, conditions, treatment)
 
 
@@ -44,40 +40,62 @@ def diffusion_loss(model: Forecaster, batch: Batch, noise: Tensor, timesteps: Te
 
 
 class Trainer:
-    """A step's batch and noise depend on the seed and its number alone, so a run can resume."""
+    """With a `capturer`, the whole step is one graph: batch, augmentation, both passes, AdamW, EMA.
 
-    def __init__(self, model: Forecaster, data: Slices, total: int) -> None:
-        self.model, self.data, self.total = model, data, total
+    A step's batch and noise depend on the seed and its number alone, so a run can resume.
+    """
+
+    def __init__(
+        self, model: Forecaster, data: Slices, total: int, capturer: Captures | None = None
+    ) -> None:
+        self.model, self.data, self.total, self.capturer = model, data, total, capturer
         self.average = copy.deepcopy(model).requires_grad_(False)
-        self.settings = model.config.training
-        self.device = data.doses.device
-        self.optimiser = torch.optim.AdamW(
-            model.unet.parameters(), weight_decay=self.settings.weight_decay, fused=True
-        )
+        self.settings, self.device = model.config.training, data.doses.device
+        self._flat_weights = flatten_parameters(model.unet)
+        self._flat_average = flatten_parameters(self.average.unet)
         self._epoch_order = functools.lru_cache(2)(self._shuffle)
+        self._replay: Callable[[], object] | None = None
+
+        # All that differs from step to step, in tensors that a graph can read and write.
+        size, zeros = self.settings.batch_size, data.doses.new_zeros
+        self._chosen = zeros(size, dtype=torch.int64)
+        self._uniform = zeros(size, IMAGE_DRAWS + 2)
+        self._noise = zeros(size, 1, *model.config.canvas)
+        self._rate, self._ema_weight, self._loss = zeros(()), zeros(()), zeros(())
+        self.optimiser = torch.optim.AdamW(
+            model.unet.parameters(),
+            self._rate,
+            weight_decay=self.settings.weight_decay,
+            fused=True,
+            capturable=self.device.type == "cuda",
+        )
 
     def step(self, step: int) -> Tensor:
         """Returns the loss without waiting for it."""
-        settings, size = self.settings, self.settings.batch_size
+        settings = self.settings
         generator = stream(settings.seed, "step", step, device=self.device)
-        uniform = torch.rand(size, IMAGE_DRAWS + 2, generator=generator, device=self.device)
-        shape = (size, 1, *self.model.config.canvas)
-        noise = torch.randn(shape, generator=generator, device=self.device)
+        self._uniform.uniform_(generator=generator)
+        self._noise.normal_(generator=generator)
+        self._chosen.copy_(self._indices(step))
+        self._rate.fill_(learning_rate(step, self.total, settings.learning_rate, settings.warmup))
+        self._ema_weight.fill_(ema_weight(step, settings.ema_decay))
+        if self._replay:
+            self._replay()
+        elif self.capturer:
+            self._replay = self.capturer.capture(self.update)  # Takes this step as its warm-up.
+        else:
+            self.update()
+        return self._loss.clone()
 
-        batch = self._augment(self.data.batch(self.model, self._indices(step)), uniform[:, 1:])
-        loss = diffusion_loss(self.model, batch, noise, self._timesteps(uniform[:, 0]))
+    def update(self) -> None:
+        """The work of a step, on the inputs that `step` last set."""
+        batch = self._augment(self.data.batch(self.model, self._chosen), self._uniform[:, 1:])
+        loss = diffusion_loss(self.model, batch, self._noise, self._timesteps(self._uniform[:, 0]))
         loss.backward()
-        self.optimiser.param_groups[0]["lr"] = learning_rate(
-            step, self.total, settings.learning_rate, settings.warmup
-        )
         self.optimiser.step()
         self.optimiser.zero_grad()
-        update_average(
-            list(self.average.unet.parameters()),
-            list(self.model.unet.parameters()),
-            ema_weight(step, settings.ema_decay),
-        )
-        return loss.detach()
+        self._flat_average.lerp_(self._flat_weights, self._ema_weight)
+        self._loss.copy_(loss.detach())
 
     def _shuffle(self, epoch: int) -> Tensor:
         generator = stream(self.settings.seed, "epoch", epoch, device=self.device)

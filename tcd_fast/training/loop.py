@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 
@@ -14,27 +13,21 @@ from tcd_fast.data.cohort import Cohort
 from tcd_fast.data.tables import write_table
 from tcd_fast.errors import InputError
 from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.graphs import capturer_for
 from tcd_fast.model.run import WEIGHTS_FILE, RunManifest, save_tensors
 from tcd_fast.model.seeds import initialising
 from tcd_fast.storage import claim_folder
 from tcd_fast.training.autoencoder import autoencoder_steps, fit_treatment
 from tcd_fast.training.checkpoint import CHECKPOINT_FILE, LogRow, load_checkpoint, save_checkpoint
-from tcd_fast.training.diffusion import Trainer, Validation, validate
+from tcd_fast.training.diffusion import Trainer, validate
 from tcd_fast.training.slices import Slices
+from tcd_fast.training.status import Clock, Status
 
 LOG_FILE = "log.csv"
 LOG_COLUMNS = ("step", "loss", "validation_loss", "validation_mse_over_copy")
 VALIDATIONS = 10  # A run.
 MIN_VALIDATION_STEPS = 20  # Between two.
 CHECKPOINT_SECONDS = 600  # At most between two; every validation writes one as well.
-
-
-class Status(NamedTuple):
-    stage: str
-    done: int
-    total: int
-    loss: float | None = None  # With `validation`: the mean since the last one.
-    validation: Validation | None = None
 
 
 def train(
@@ -66,10 +59,12 @@ def train(
 
     checkpoint = out / CHECKPOINT_FILE
     if not checkpoint.exists():
-        for done, _ in enumerate(fit_treatment(model.treatment, data.doses.cpu(), config), 1):
-            on_status(Status("treatment encoder", done, autoencoder_steps(config)))
+        clock = Clock("treatment encoder", autoencoder_steps(config))
+        for done, loss in enumerate(fit_treatment(model.treatment, data.doses.cpu(), config), 1):
+            on_status(clock.tick(done, loss))
     total = math.ceil(config.training.epochs * len(data) / config.training.batch_size)
-    trainer = Trainer(model, data, min(total, config.training.max_steps or total))
+    total = min(total, config.training.max_steps or total)
+    trainer = Trainer(model, data, total, capturer_for(device))
     _fit_diffusion(trainer, held_out, out, on_status)
     save_tensors(out / WEIGHTS_FILE, trainer.average.state_dict())
     checkpoint.unlink(missing_ok=True)
@@ -86,11 +81,11 @@ def _fit_diffusion(
     interval = max(math.ceil(total / VALIDATIONS), MIN_VALIDATION_STEPS)
     # Validation takes a small share of the time, however short the run.
     limit = trainer.settings.batch_size * math.ceil(min(interval, total) / 4)
-    saved = time.monotonic()
+    clock, saved = Clock("diffusion model", total), time.monotonic()
     losses = []
     for done in range(start + 1, total + 1):
         losses.append(trainer.step(done - 1))
-        status = Status("diffusion model", done, total)
+        status = clock.tick(done, losses[-1])
         due = done % interval == 0 or done == total
         if due or time.monotonic() - saved > CHECKPOINT_SECONDS:
             loss = float(torch.stack(losses).mean())
@@ -103,7 +98,7 @@ def _fit_diffusion(
             if done < total:
                 save_checkpoint(checkpoint, trainer, done, log)
             write_table(out / LOG_FILE, LOG_COLUMNS, [[f"{x:.7g}" for x in row] for row in log])
-            status = status._replace(loss=loss, validation=validation)
+            status = clock.line(done, loss, validation)
             saved, losses = time.monotonic(), []
         on_status(status)
 

@@ -3,7 +3,9 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+ALIGNMENT = 64  # Values: each weight starts where vector loads and cuDNN want it.
 
 
 def learning_rate(step: int, total: int, peak: float, warmup: float) -> float:
@@ -20,5 +22,11 @@ def ema_weight(step: int, decay: float) -> float:
 
 
 @torch.no_grad()
-def update_average(average: list[Tensor], current: list[Tensor], weight: float) -> None:
-    torch._foreach_lerp_(average, current, weight)
+def flatten_parameters(module: nn.Module) -> Tensor:
+    """Move the weights into one tensor, layouts kept, so that one kernel can average them all."""
+    weights = list(module.parameters())
+    sizes = [math.ceil(weight.numel() / ALIGNMENT) * ALIGNMENT for weight in weights]
+    flat = weights[0].new_zeros(sum(sizes))
+    for weight, part in zip(weights, flat.split(sizes), strict=True):
+        weight.data = part.as_strided(weight.shape, weight.stride()).copy_(weight)
+    return flat

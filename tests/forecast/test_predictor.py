@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tcd_fast.forecast.predictor import Case, Predictor, Settings
+from tcd_fast.forecast.predictor import Case, Predictor, Settings, slabs_that_fit
 from tcd_fast.model.run import Run
 
 CPU = torch.device("cpu")
@@ -34,10 +34,14 @@ def test_noise_follows_seed_subject_and_draw_and_spares_the_expected_image(run_f
         assert np.abs(draw - first[1]).mean() > 0.01
 
 
+def test_the_batch_follows_free_memory():
+    assert [slabs_that_fit(gigabytes * 2**30, 2**30) for gigabytes in (1, 10, 80)] == [1, 4, 16]
+
+
 @pytest.mark.gpu
 def test_a_gpu_forecast_equals_the_cpus(run_folder, cases):
     cpu, gpu = (
-        images(Predictor(Run.load(run_folder).model, device, slabs=4)(cases, TWO_DRAWS))
+        images(Predictor(Run.load(run_folder).model, device)(cases, TWO_DRAWS))
         for device in (CPU, torch.device("cuda"))
     )
     np.testing.assert_allclose(gpu, cpu, atol=0.01)

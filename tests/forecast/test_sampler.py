@@ -4,7 +4,7 @@ import torch
 from tcd_fast.config import BASE, PAPER, TINY
 from tcd_fast.evaluation.doctor import random_model, relative_error
 from tcd_fast.forecast.sampler import Sampler, Step
-from tcd_fast.forecast.solvers import trailing_timesteps
+from tcd_fast.forecast.solvers import ddim, dpmpp
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.graphs import Capturer
 from tcd_kernels import use_backend
@@ -25,25 +25,25 @@ def inputs(size, device="cpu", dtype=torch.float32, seed=0):
 def test_sampling_equals_diffusers(steps):
     model, peer = random_model(SMALL), ddim_scheduler()
     peer.set_timesteps(steps)
-    assert torch.equal(trailing_timesteps(steps), peer.timesteps)
+    assert torch.equal(ddim(steps).timesteps, peer.timesteps)
     x, conditions, treatment = inputs(2)
-    actual = Sampler(model)(x, conditions, treatment, steps)
+    actual = Sampler(model)(x, conditions, treatment, ddim(steps))
     for timestep in peer.timesteps:
         x = peer.step(model(x, timestep.expand(2), conditions, treatment), timestep, x).prev_sample
     assert relative_error(actual, x) < 1e-4
 
 
-def test_every_step_count_starts_at_zero_snr_and_descends():
-    for steps in range(1, 1001):
-        timesteps = trailing_timesteps(steps)
-        assert (len(timesteps), timesteps[0]) == (steps, 999)
-        assert (timesteps.diff() < 0).all() and timesteps[-1] >= 0
+def test_a_patients_slices_share_one_treatment():
+    sampler, (x, conditions, treatment) = Sampler(random_model(SMALL)), inputs(6)
+    shared = sampler(x, conditions, treatment[:2], ddim(2))
+    repeated = sampler(x, conditions, treatment[[0, 0, 0, 1, 1, 1]], ddim(2))
+    assert relative_error(shared, repeated) < 1e-6
 
 
 def test_a_fused_sampling_run_matches_float64(fused):
-    actual = Sampler(random_model(SMALL).place(fused))(*inputs(2, fused), 4)
+    actual = Sampler(random_model(SMALL).place(fused))(*inputs(2, fused), dpmpp(4))
     with use_backend("reference"):
-        wanted = Sampler(random_model(SMALL).double())(*inputs(2, dtype=torch.float64), 4)
+        wanted = Sampler(random_model(SMALL).double())(*inputs(2, dtype=torch.float64), dpmpp(4))
     assert relative_error(actual, wanted) < 1e-4
 
 
@@ -51,8 +51,8 @@ def assert_replay_equals_eager(capturer, device):
     """New inputs, other step counts and a short batch, through graphs recorded once."""
     model = random_model(SMALL).place(device)
     eager, replayed = Sampler(model), Sampler(model, capturer)
-    for seed, (size, steps) in enumerate([(2, 1), (1, 2), (2, 3)]):
-        arguments = *inputs(size, device, seed=seed), steps
+    for seed, (size, plan) in enumerate([(2, ddim(1)), (1, ddim(2)), (2, dpmpp(4))]):
+        arguments = *inputs(size, device, seed=seed), plan
         assert (
             relative_error(replayed(*arguments), eager(*arguments))
             < 2e-3 * (device.type == "cuda") + 1e-7
@@ -79,8 +79,8 @@ def test_the_step_never_touches_the_host(fused, config):
         model = Forecaster(config)
         x = torch.empty(14, 1, *config.canvas)
         planes = x.expand(-1, model.plane_count, -1, -1)
-        step = Step(model, x, planes, torch.empty(14, config.treatment.latent))
-    model.unet.cast_convolutions(torch.float16)
+        step = Step(model, x, planes, 1)
+    model.unet.freeze(torch.float16)
     with NoHostTensors():
         step()
     assert step.x.dtype == torch.float32

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tcd_fast.evaluation.doctor import relative_error
-from tcd_kernels import adagn
+from tcd_kernels import adagn, residual_add
 from tcd_kernels.adagn import adagn_reference
 
 TOLERANCE = {torch.float32: 2e-6, torch.float16: 1e-3, torch.bfloat16: 1e-2}
@@ -34,8 +34,8 @@ def results(op, groups, upstream, x, *parameters):
     return y, *torch.autograd.grad(y, leaves, upstream)
 
 
-def assert_matches_float64(op, groups, tensors, tolerance):
-    wanted = results(by_definition, groups, *(tensor.double() for tensor in tensors))
+def assert_matches_float64(op, groups, tensors, tolerance, plain=by_definition):
+    wanted = results(plain, groups, *(tensor.double() for tensor in tensors))
     for actual, exact in zip(results(op, groups, *tensors), wanted, strict=True):
         assert relative_error(actual, exact) < tolerance
 
@@ -66,6 +66,32 @@ def test_dtypes(fused, op, dtype):
     assert_matches_float64(op, 2, tensors, TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("measured", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "groups", "split"),
+    [((2, 12, 5, 7), 3, 5), ((2, 96, 13, 11), 4, 80), ((1, 384, 4, 4), 32, 256)],
+)
+def test_two_sources_and_an_input_bias(fused, guarded, shape, groups, split, measured):
+    """A group straddles the two sources, which are tiled differently."""
+    upstream, h, weight, bias, modulation = inputs(shape, fused)
+    x, skip = (
+        part.clone(memory_format=torch.channels_last) for part in (h[:, :split], h[:, split:])
+    )
+
+    def ours(x, groups, skip, input_bias, *parameters):
+        if measured:
+            x, skip = (residual_add(t / 2, 0 * t[0, :, 0, 0], t / 2) for t in (x, skip))
+        return adagn(x, groups, *parameters, input_bias, skip)
+
+    def plain(x, groups, skip, input_bias, *parameters):
+        return by_definition(
+            torch.cat([x, skip], 1) + input_bias[:, None, None], groups, *parameters
+        )
+
+    tensors = [guarded(t) for t in (upstream, x, skip, weight * bias, weight, bias, modulation)]
+    assert_matches_float64(ours, groups, tensors, 2 * TOLERANCE[torch.float32], plain)
+
+
 def test_a_large_mean_does_not_cost_the_variance(fused):
     upstream, x, *parameters = inputs((1, 8, 40, 40), fused)
     assert_matches_float64(adagn, 2, [upstream, x + 3000, *parameters], 1e-3)
@@ -88,8 +114,10 @@ def test_a_sample_does_not_depend_on_its_batch(fused):
 def test_registration(fused):
     from tcd_kernels.fused.adagn import forward
 
-    tensors = [tensor.requires_grad_() for tensor in inputs((2, 8, 3, 5), fused)[1:]]
-    assert set(torch.library.opcheck(forward, (*tensors, 2, 1e-5)).values()) == {"SUCCESS"}
+    x, *rest = [tensor.requires_grad_() for tensor in inputs((2, 8, 3, 5), fused)[1:]]
+    assert set(
+        torch.library.opcheck(forward, (x, None, *rest, None, None, None, 2, 1e-5)).values()
+    ) == {"SUCCESS"}
 
 
 def test_wrong_shapes_are_refused():

@@ -8,10 +8,10 @@ import pytest
 
 pytest.importorskip("triton")
 
-SCRIPT = Path(__file__).parents[1] / "support/compile_kernels.py"
+COMMAND = [sys.executable, "-m", "tests.support.compile_kernels"]
 MERGES = {"forward_merge", "backward_merge"}  # A few values a channel.
 STORING = {"forward_apply", "backward_apply", "_gradient", "_update"}
-STREAMING = STORING | {"forward_partials", "backward_partials", "_partial_sums"}
+STREAMING = STORING | {"add_and_measure", "backward_partials", "_partial_sums"}
 WIDE = {".v4.b32", ".v2.b64"}
 
 
@@ -21,7 +21,10 @@ def compilations(tmp_path_factory):
     environment["TRITON_CACHE_DIR"] = str(tmp_path_factory.mktemp("triton"))
     return {
         target: subprocess.Popen(
-            [sys.executable, "-P", SCRIPT, str(target)], stdout=subprocess.PIPE, env=environment
+            [*COMMAND, str(target)],
+            cwd=Path(__file__).parents[2],
+            stdout=subprocess.PIPE,
+            env=environment,
         )
         for target in (80, 90)
     }

@@ -10,17 +10,28 @@ from tests.support.diffusers_unet import as_diffusers
 
 
 @pytest.mark.parametrize("blocks", [1, 2])
-def test_output_equals_diffusers(blocks):
-    shape = {"widths": (8, 16, 24), "blocks": blocks, "patch": 1}
-    config = TINY.updated({"unet": shape})
+def test_output_and_gradients_equal_diffusers_frozen_or_not(blocks):
+    config = TINY.updated({"unet": {"widths": (8, 16, 24), "blocks": blocks, "patch": 1}})
     unet = random_model(config).unet
+    peer = as_diffusers(unet, config.unet)
     generator = torch.Generator().manual_seed(0)
     images, treatment = (torch.randn(s, generator=generator) for s in [(3, 8, 20, 12), (3, 16)])
     timesteps = torch.tensor([0, 400, 999])
-    wanted = as_diffusers(copy.deepcopy(unet), config.unet)(
-        images, timesteps, class_labels=unet.condition(treatment)
-    )
-    assert relative_error(unet(images, timesteps, treatment), wanted.sample) < 1e-5
+    wanted = peer(images, timesteps, class_labels=unet.condition(treatment).detach()).sample
+    actual = unet(images, unet.modulate(timesteps, treatment))
+    assert relative_error(actual, wanted) < 1e-5
+
+    (actual.square().sum() + wanted.square().sum()).backward()
+    gradients = copy.deepcopy(unet)
+    for holder, weight in zip(gradients.parameters(), unet.parameters(), strict=True):
+        holder.data = weight.grad
+    pairs = zip(as_diffusers(gradients, config.unet).parameters(), peer.parameters(), strict=True)
+    ours, theirs = zip(*((a.flatten(), b.grad.flatten()) for a, b in pairs), strict=True)
+    assert relative_error(torch.cat(ours), torch.cat(theirs)) < 1e-4
+
+    for _ in range(2):
+        unet.freeze(torch.float32)
+        assert relative_error(unet(images, unet.modulate(timesteps, treatment)), wanted) < 1e-5
 
 
 def test_the_papers_size():

@@ -1,6 +1,7 @@
 """Compiles every kernel as a GPU would run it, and prints what came out as JSON.
 
-Run in a process of its own, without Triton's interpreter: `python compile_kernels.py 80`.
+Run in a process of its own, without Triton's interpreter:
+`python -m tests.support.compile_kernels 80`.
 """
 
 import json
@@ -13,10 +14,11 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from tcd_fast.config import PAPER
+from tcd_fast.config import PAPER, TINY
+from tcd_fast.forecast.sampler import Step
 from tcd_fast.model.forecaster import Forecaster
-from tcd_fast.model.unet import Norm
-from tcd_kernels.fused import adagn, ddim, roi_loss
+from tcd_kernels import adagn, roi_loss, use_backend
+from tests.support.launches import Launching
 
 compiled = {}
 
@@ -32,49 +34,33 @@ class Driver:
         return 0
 
 
-def compile_instead_of_launching(kernel, grid):
-    def launch(*args, **kwargs):
-        binary = kernel.warmup(*args, grid=grid, **kwargs)
-        compiled[binary.hash] = binary
-
-    return launch
+def compile_only(kernel, grid, args, kwargs):
+    binary = kernel.warmup(*args, grid=grid, **kwargs)
+    compiled[binary.hash] = binary
 
 
-def paper_norms():
-    """(channels, size, modulated) of each distinct norm in the paper's U-Net."""
-    seen = set()
-    model = Forecaster(PAPER).to("meta")
-    for module in model.modules():
-        if isinstance(module, Norm):
-            module.register_forward_pre_hook(lambda _, a: seen.add((*a[0].shape[1:3], len(a) > 1)))
+def launch_model(config, dtype, training):
+    """One real pass on the meta device, so that each kernel gets the arguments of a GPU run."""
     with torch.device("meta"):
-        model.unet(torch.empty(1, 2, 128, 128), torch.empty(1), torch.empty(1, 128))
-    return sorted(seen)
-
-
-def launch_all():
-    for channels, size, modulated in paper_norms():
-        for dtype in (torch.float16, torch.bfloat16):  # Sampling, training.
-            x = torch.empty(2, size, size, channels, dtype=dtype).permute(0, 3, 1, 2)
-            weight = torch.empty(channels)
-            kind = torch.float32 if dtype == torch.float16 else dtype
-            modulation = torch.empty(2, 2 * channels, dtype=kind) if modulated else None
-            _, coefficients = adagn.forward(x, weight, weight, modulation, 32, 1e-5)
-            if dtype == torch.bfloat16:
-                adagn.backward(x, x, weight, weight, modulation, coefficients, 32)
-    image = torch.empty(16, 1, 128, 128)
-    _, total = roi_loss.forward(image.bfloat16(), image, image)
-    roi_loss.backward(total, image.bfloat16(), image, image, total)
-    ddim.update(image, image.half(), torch.empty(1000, 4), torch.zeros(1, dtype=torch.int64))
+        model = Forecaster(config).place("meta")
+        image = torch.empty(2, 1, *config.canvas)
+        conditions = image.expand(-1, model.plane_count, -1, -1)
+        model.unet.freeze(dtype)
+        modulation = torch.empty(2, model.unet.modulation.out_features)
+        with use_backend("triton"), Launching(compile_only), torch.set_grad_enabled(training):
+            if training:
+                velocity = model.velocity(image, torch.empty(2), conditions, modulation.to(dtype))
+                roi_loss(velocity, image, image).backward()
+            else:
+                Step(model, image, conditions, 1)()
 
 
 def launch_odd():
     """These need only compile. Triton turns an argument of 1 into a constant, for example."""
-    for shape, groups in (((1, 1, 1, 5), 5), ((2, 14, 12, 32), 4), ((2, 56, 48, 48), 4)):
-        x, weight = torch.empty(shape).permute(0, 3, 1, 2), torch.empty(shape[3])
-        modulation = torch.empty(shape[0], 2 * shape[3])
-        _, coefficients = adagn.forward(x, weight, weight, modulation, groups, 1e-5)
-        adagn.backward(x, x, weight, weight, modulation, coefficients, groups)
+    launch_model(TINY, torch.bfloat16, training=True)
+    x, weight = torch.empty(1, 5, 1, 1, device="meta"), torch.empty(5, device="meta")
+    with use_backend("triton"), Launching(compile_only):
+        adagn(x.requires_grad_(), 5, weight, weight).sum().backward()
 
 
 def describe(binary):
@@ -97,7 +83,7 @@ def describe(binary):
 
 if __name__ == "__main__":
     triton.runtime.driver.set_active(Driver())
-    triton.JITFunction.__getitem__ = compile_instead_of_launching
-    launch_all()
+    launch_model(PAPER, torch.float16, training=False)
+    launch_model(PAPER, torch.bfloat16, training=True)
     print(json.dumps([describe(binary) for binary in compiled.values()]))
     launch_odd()

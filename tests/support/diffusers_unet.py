@@ -1,6 +1,5 @@
 """Diffusers' UNet2DModel with the architecture and the weights of one of ours."""
 
-import torch
 from diffusers import DDIMScheduler, UNet2DModel
 
 from tcd_fast.model.unet import Block
@@ -42,7 +41,7 @@ def as_diffusers(unet, config):
             continue
         names = ("norm1", "conv1", "norm2", "conv2")
         pairs += [(getattr(theirs, name), getattr(ours, name)) for name in names]
-        if isinstance(ours.shortcut, torch.nn.Conv2d):
+        if ours.shortcut is not None:
             pairs.append((theirs.conv_shortcut, ours.shortcut))
         theirs.time_emb_proj.load_state_dict({"weight": next(weights), "bias": next(biases)})
     for theirs, ours in pairs:

@@ -1,12 +1,17 @@
+from unittest import mock
+
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from tcd_fast.config import TINY
 from tcd_fast.data import grid
 from tcd_fast.evaluation.doctor import random_model, relative_error
+from tcd_fast.model.graphs import Capturer
 from tcd_fast.training.diffusion import Trainer, diffusion_loss
 from tcd_fast.training.slices import Batch, Slices
 from tcd_kernels import use_backend
+from tests.support.graphs import NoHostTensors, TapeCapturer
 
 SMALL = TINY.updated({"unet": {"widths": (8, 12), "groups": 2, "patch": 4}})
 
@@ -27,6 +32,49 @@ def test_a_fused_training_step_matches_float64(fused):
         wanted = gradients(torch.device("cpu"), torch.float64)
     tolerance = 0.15 if fused.type == "cuda" else 1e-3  # A GPU trains in bfloat16.
     assert max(relative_error(*pair) for pair in zip(actual, wanted, strict=True)) < tolerance
+
+
+def trained(cohort, device, capturer, steps):
+    model = random_model(SMALL.updated({"training": {"batch_size": 2}})).place(device)
+    initial = parameters_to_vector(w.contiguous() for w in model.unet.parameters()).detach()
+    trainer = Trainer(model, Slices.of(cohort.arrays[:2], device), steps, capturer)
+    trainer.data.anchors = trainer.data.screening[:, grid.CORE]
+    losses = torch.stack([trainer.step(step) for step in range(steps)])
+    nets = model.unet, trainer.average.unet
+    return losses, *(
+        parameters_to_vector(w.contiguous() for w in n.parameters()) - initial for n in nets
+    )
+
+
+def test_a_recorded_training_step_replays_correctly(cohort):
+    cpu = torch.device("cpu")
+    torch.testing.assert_close(
+        trained(cohort, cpu, TapeCapturer(), 5), trained(cohort, cpu, None, 5)
+    )
+
+
+@pytest.mark.gpu
+def test_a_captured_training_step_replays_correctly(cohort):
+    results = [trained(cohort, torch.device("cuda"), c, 8) for c in (Capturer(), None)]
+    losses, *changes = (relative_error(*pair) for pair in zip(*results, strict=True))
+    assert losses < 0.01 and max(changes) < 0.2
+
+
+def test_the_fused_training_step_never_touches_the_host(fused, cohort):
+    meta = torch.device("meta")
+    with mock.patch("torch.optim.AdamW"):  # It has no meta kernel; the replay test covers it.
+        trainer = Trainer(random_model(SMALL).place(meta), Slices.of(cohort.arrays[:2], meta), 5)
+    trainer.data.anchors = trainer.data.followup
+    with NoHostTensors():
+        trainer.update()
+    assert all(weight.grad.is_meta for weight in trainer.model.unet.parameters())
+
+
+def test_the_average_trails_the_weights(cohort):
+    cpu = torch.device("cpu")
+    (_, first, copied), (_, second, average) = (trained(cohort, cpu, None, n) for n in (1, 2))
+    torch.testing.assert_close(copied, first)
+    torch.testing.assert_close(average, 0.1 * first + 0.9 * second)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from tcd_fast.data.tables import read_table
 from tcd_fast.errors import InputError
 from tcd_fast.forecast.predictor import Case, Predictor, Settings
 from tcd_fast.forecast.sampler import Sampler
+from tcd_fast.forecast.solvers import ddim
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.run import Run
 from tcd_fast.training.diffusion import Trainer
@@ -88,7 +89,7 @@ def test_the_paper_preset_trains_and_samples_on_a_cpu(cohort):
     batch = data.batch(model, torch.tensor([6]))
     noise = torch.randn(1, 1, 128, 128, generator=torch.Generator().manual_seed(0))
     inputs = model.conditions(batch.planes), model.treatment(batch.doses)
-    image = model.decode(Sampler(trainer.average)(noise, *inputs, 2), batch.planes)
+    image = model.decode(Sampler(trainer.average)(noise, *inputs, ddim(2)), batch.planes)
     assert image.shape == batch.target.shape
     assert image.isfinite().all()
 

@@ -1,78 +1,76 @@
-"""Launches AdaGN's kernels as a differentiable PyTorch op that keeps only its input."""
+"""Launches AdaGN's kernels as a differentiable op that keeps no activation but its input."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
 from torch import Tensor
 
 from tcd_kernels.fused import adagn_kernels as kernels
-
-TILE_VALUES = 2048  # Two 128-bit loads a thread at 16 bits and four warps.
-MAX_CHUNKS = 64  # Partials a channel, which one merging program holds in registers.
-CHUNK_TILES = 4  # Least tiles a program, to pay for its per-channel loads and reductions.
+from tcd_kernels.fused.residual import measure
+from tcd_kernels.fused.tiling import MAX_CHUNKS, channels_last, per_channel, tile
 
 
-class Tiling(NamedTuple):
-    """How one pass over an (N, C, H, W) tensor is cut into programs."""
-
-    grid: tuple[int, int]
-    chunks: int
-    chunk_pixels: int
-    constants: dict[str, int]
-
-
-def _tiling(x: Tensor, *, reducing: bool) -> Tiling:
-    """Depends on the image and not on N, so that a sample's result is the same in any batch."""
-    samples, channels, height, width = x.shape
-    if samples > 65_535 or channels * height * width >= 2**30:
-        raise ValueError(f"adagn takes up to 65,535 samples of under 2**30 values, not {x.shape}")
-    block_c = min(triton.next_power_of_2(channels), 64)
-    block_p = TILE_VALUES // block_c
-    all_tiles = triton.cdiv(height * width, block_p)
-    tiles = max(CHUNK_TILES, triton.cdiv(all_tiles, MAX_CHUNKS)) if reducing else CHUNK_TILES
-    chunks = triton.cdiv(all_tiles, tiles)
-    constants = {"C": channels, "BLOCK_P": block_p, "BLOCK_C": block_c, "TILES": tiles}
-    grid = (chunks * triton.cdiv(channels, block_c), samples)
-    return Tiling(grid, chunks, tiles * block_p, constants)
+def _sources(x: Tensor, skip: Tensor | None) -> list[tuple[Tensor, slice]]:
+    """Each source, and its channels among those of both."""
+    first = (x, slice(x.shape[1]))
+    return [first] if skip is None else [first, (skip, slice(x.shape[1], None))]
 
 
 def _merge_constants(channels: int, groups: int) -> dict[str, int]:
     group = channels // groups
     block_g = triton.next_power_of_2(group)
-    return {"C": channels, "GROUP": group, "BLOCK_K": MAX_CHUNKS, "BLOCK_G": block_g}
+    return {"ALL": channels, "GROUP": group, "BLOCK_K": MAX_CHUNKS, "BLOCK_G": block_g}
 
 
-def _per_channel(x: Tensor, *rows: int) -> Tensor:
-    return x.new_empty((x.shape[0], *rows, x.shape[1]), dtype=torch.float32)
+def _forward_outputs(
+    x: Tensor, skip: Tensor | None, weight: Tensor, *_: Any
+) -> tuple[Tensor, Tensor]:
+    samples, _channels, height, width = x.shape
+    y = x.new_empty((samples, height, width, len(weight))).permute(0, 3, 1, 2)
+    return y, per_channel(x, 5, len(weight))
 
 
-def _forward_outputs(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return torch.empty_like(x), _per_channel(x, 4)
-
-
-def _backward_outputs(dy: Tensor, x: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return torch.empty_like(x), _per_channel(x, 2), _per_channel(x, 2)
+def _backward_outputs(dy: Tensor, x: Tensor, skip: Tensor | None, *_: Any) -> list[Tensor]:
+    d_sources = [torch.empty_like(source) for source, _part in _sources(x, skip)]
+    return [per_channel(x, 3, dy.shape[1]), per_channel(x, 2 * dy.shape[1]), *d_sources]
 
 
 @torch.library.custom_op("tcd_kernels::adagn", mutates_args=())
 def forward(
-    x: Tensor, weight: Tensor, bias: Tensor, modulation: Tensor | None, groups: int, eps: float
+    x: Tensor,
+    skip: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    modulation: Tensor | None,
+    input_bias: Tensor | None,
+    moments: Tensor | None,
+    skip_moments: Tensor | None,
+    groups: int,
+    eps: float,
 ) -> tuple[Tensor, Tensor]:
-    """The output and the coefficients that the backward pass needs."""
-    samples, channels, height, width = x.shape
-    pixels = height * width
-    stride = 0 if modulation is None else modulation.stride(0)
-    sums, apply = _tiling(x, reducing=True), _tiling(x, reducing=False)
-    y, coefficients = _forward_outputs(x)
-    partials = _per_channel(x, sums.chunks, 2)
-    kernels.forward_partials[sums.grid](x, partials, pixels, sums.chunks, **sums.constants)
-    kernels.forward_merge[groups, samples](
-        *(partials, weight, bias, modulation, coefficients),
-        *(stride, pixels, sums.chunks, sums.chunk_pixels, eps),
-        **_merge_constants(channels, groups),
+    """The output, and the coefficients that the backward pass needs."""
+    if moments is None:
+        moments = measure(x)
+    if skip is not None and skip_moments is None:
+        skip_moments = measure(skip)
+    y, coefficients = _forward_outputs(x, skip, weight)
+    sums, stride = tile(x, reducing=True), 0 if modulation is None else modulation.stride(0)
+    kernels.forward_merge[groups, len(x)](
+        *(moments, skip_moments, weight, bias, modulation, input_bias, coefficients),
+        *(stride, sums.pixels, sums.chunks, sums.chunk_pixels, eps, x.shape[1]),
+        **_merge_constants(len(weight), groups),
     )
-    kernels.forward_apply[apply.grid](x, coefficients, y, pixels, **apply.constants)
+    for source, part in _sources(x, skip):
+        tiling = tile(source, reducing=False)
+        kernels.forward_apply[tiling.grid](
+            source,
+            coefficients[..., part],
+            y[:, part],
+            tiling.pixels,
+            len(weight),
+            **tiling.constants,
+        )
     return y, coefficients
 
 
@@ -80,44 +78,53 @@ def forward(
 def backward(
     dy: Tensor,
     x: Tensor,
+    skip: Tensor | None,
     weight: Tensor,
     bias: Tensor,
     modulation: Tensor | None,
     coefficients: Tensor,
     groups: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradient of `x`, then each sample's of (weight, bias) and of (scale, shift)."""
-    samples, channels, height, width = x.shape
-    pixels = height * width
-    stride = 0 if modulation is None else modulation.stride(0)
-    sums, apply = _tiling(x, reducing=True), _tiling(x, reducing=False)
-    dx, d_affine, d_modulation = _backward_outputs(dy, x)
-    partials, slopes = _per_channel(x, sums.chunks, 2), _per_channel(x, 2)
-    kernels.backward_partials[sums.grid](
-        dy, x, coefficients, partials, pixels, sums.chunks, **sums.constants
-    )
-    kernels.backward_merge[groups, samples](
-        *(partials, weight, bias, modulation, slopes, d_affine, d_modulation),
-        *(stride, pixels, sums.chunks),
+) -> list[Tensor]:
+    """Each sample's gradients of the three vectors and of the modulation, then each source's."""
+    d_vectors, d_modulation, *d_sources = outputs = _backward_outputs(dy, x, skip)
+    sums, channels = tile(x, reducing=True), len(weight)
+    partials, slopes = per_channel(x, sums.chunks, 2, channels), per_channel(x, 2, channels)
+    for source, part in _sources(x, skip):
+        tiling = tile(source, reducing=True)
+        kernels.backward_partials[tiling.grid](
+            *(dy[:, part], source, coefficients[..., part], partials[..., part]),
+            *(sums.pixels, sums.chunks, channels),
+            **tiling.constants,
+        )
+    kernels.backward_merge[groups, len(x)](
+        *(partials, coefficients, weight, bias, modulation, slopes, d_vectors, d_modulation),
+        *(0 if modulation is None else modulation.stride(0), sums.pixels, sums.chunks),
         **_merge_constants(channels, groups),
     )
-    kernels.backward_apply[apply.grid](dy, x, coefficients, slopes, dx, pixels, **apply.constants)
-    return dx, d_affine, d_modulation
+    for (source, part), d_source in zip(_sources(x, skip), d_sources, strict=True):
+        tiling = tile(source, reducing=False)
+        kernels.backward_apply[tiling.grid](
+            *(dy[:, part], source, coefficients[..., part], slopes[..., part], d_source),
+            *(sums.pixels, channels),
+            **tiling.constants,
+        )
+    return outputs
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:4], output[1])
-    ctx.groups = inputs[4]
+    ctx.save_for_backward(*inputs[:5], output[1])
+    ctx.groups = inputs[8]
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
 
 
 def _differentiate(ctx: Any, dy: Tensor, _: None) -> tuple[Tensor | None, ...]:
-    x, weight, bias, modulation, coefficients = ctx.saved_tensors
-    dy = dy.contiguous(memory_format=torch.channels_last)
-    dx, d_affine, d_modulation = backward(dy, x, weight, bias, modulation, coefficients, ctx.groups)
-    d_weight, d_bias = d_affine.sum(0).unbind()
-    return dx, d_weight, d_bias, None if modulation is None else d_modulation.flatten(1), None, None
+    d_vectors, d_modulation, *d_sources = backward(
+        channels_last(dy), *ctx.saved_tensors, ctx.groups
+    )
+    d_weight, d_bias, d_input_bias = d_vectors.sum(0).unbind()
+    gradients = [d_sources[0], d_sources[-1], d_weight, d_bias, d_modulation, d_input_bias]
+    return tuple(gradients[i] if needed else None for i, needed in enumerate(ctx.needs_input_grad))
 
 
 forward.register_fake(_forward_outputs)

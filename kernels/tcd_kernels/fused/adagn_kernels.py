@@ -1,83 +1,53 @@
-"""AdaGN's six kernels over channels-last memory, (sample, pixel, channel).
+"""AdaGN's kernels.
 
-Each direction makes per-channel sums over chunks of pixels, merges them into a few coefficients a
-sample and channel, and applies those in one pass. Only the merge knows about groups, so the large
-passes use full-width loads whatever the group size (12 and 24 channels occur).
+Each direction has per-channel sums over chunks of pixels, merges them into a few coefficients a
+sample and channel, and applies those in one pass. Only the merges know about groups, the input
+bias and the join of two sources, so the large passes use full-width loads whatever the group size
+(12 and 24 channels occur). They run once a source: C counts its channels, and ALL those of both.
 
 With x̂ = (x − mean) rstd and z = x̂ gain + offset, the output is silu(z).
 
-    coefficients  (N, 4, C)          mean, rstd, gain, offset
-    partials      (N, chunks, 2, C)  forward: mean and M2; backward: Σ dz and Σ dz x̂
-    slopes        (N, 2, C)          the group's means of gain dz and gain dz x̂
+    coefficients  (N, 5, ALL)          mean less the input bias, rstd, gain, offset, Σ x̂
+    partials      (N, chunks, 2, ALL)  Σ dz, Σ dz x̂
+    slopes        (N, 2, ALL)          the group's means of gain dz and of gain dz x̂
 
-The large passes run on a grid of (chunks × channel blocks, N), the merges on (groups, N).
+The merges run on a grid of (groups, N).
 """
 
 import triton
 import triton.language as tl
 
-
-@triton.jit
-def _place(C: tl.constexpr, BLOCK_C: tl.constexpr) -> tl.tuple:
-    """This program's sample, chunk and channels. Neighbours in the grid are so in memory."""
-    blocks: tl.constexpr = (C + BLOCK_C - 1) // BLOCK_C
-    channels = (tl.program_id(0) % blocks) * BLOCK_C + tl.arange(0, BLOCK_C)
-    return tl.program_id(1).to(tl.int64), tl.program_id(0) // blocks, channels
+from tcd_kernels.fused.tiling import place, store_pair, tile_rows
 
 
 @triton.jit
-def _tile(
-    tile: tl.tensor, channels: tl.tensor, pixels: tl.tensor, C: tl.constexpr, BLOCK_P: tl.constexpr
-) -> tl.tuple:
-    """Offsets of a (BLOCK_P, BLOCK_C) tile within its sample, and which of them exist."""
-    rows = tile * BLOCK_P + tl.arange(0, BLOCK_P)
-    return rows[:, None] * C + channels[None, :], (rows < pixels)[:, None] & (channels < C)[None, :]
-
-
-@triton.jit
-def _load_pair(pointer: tl.tensor, channels: tl.tensor, C: tl.constexpr) -> tl.tuple:
+def _load_pair(pointers: tl.tensor, stride: tl.constexpr, inside: tl.tensor) -> tl.tuple:
     """Two consecutive rows of per-channel values, each as (1, BLOCK_C)."""
-    first = tl.load(pointer + channels, channels < C, 0.0)
-    second = tl.load(pointer + C + channels, channels < C, 0.0)
-    return first[None, :], second[None, :]
+    return tl.load(pointers, inside, 0.0)[None, :], tl.load(pointers + stride, inside, 0.0)[None, :]
 
 
 @triton.jit
-def _store_pair(
+def _group(GROUP: tl.constexpr, BLOCK_G: tl.constexpr) -> tl.tuple:
+    """This merging program's sample and channels, and which of those are in its group."""
+    lanes = tl.arange(0, BLOCK_G)
+    return tl.program_id(1).to(tl.int64), tl.program_id(0) * GROUP + lanes, lanes < GROUP
+
+
+@triton.jit
+def _load_chunks(
     pointer: tl.tensor,
+    sample: tl.tensor,
     channels: tl.tensor,
-    inside: tl.tensor,
-    first: tl.tensor,
-    second: tl.tensor,
-    C: tl.constexpr,
-) -> None:
-    tl.store(pointer + channels, first, inside)
-    tl.store(pointer + C + channels, second, inside)
-
-
-@triton.jit
-def _load_partials(
-    partials_ptr: tl.tensor,
+    wanted: tl.tensor,
     chunks: tl.tensor,
     C: tl.constexpr,
-    GROUP: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    BLOCK_G: tl.constexpr,
 ) -> tl.tuple:
-    """One group's partials as two (BLOCK_K, BLOCK_G) tiles, zero where there is none."""
-    sample = tl.program_id(1).to(tl.int64)
-    channels = tl.program_id(0) * GROUP + tl.arange(0, BLOCK_G)
-    in_group = tl.arange(0, BLOCK_G) < GROUP
+    """From (N, chunks, 2, C), two (BLOCK_K, BLOCK_G) tiles that are zero where there is nothing."""
     chunk = tl.arange(0, BLOCK_K)[:, None]
-    inside = (chunk < chunks) & in_group[None, :]
-    pointers = partials_ptr + (sample * chunks + chunk) * 2 * C + channels[None, :]
-    return (
-        sample,
-        channels,
-        in_group,
-        tl.load(pointers, inside, 0.0),
-        tl.load(pointers + C, inside, 0.0),
-    )
+    inside = (chunk < chunks) & (wanted & (channels >= 0) & (channels < C))[None, :]
+    pointers = pointer + (sample * chunks + chunk) * 2 * C + channels[None, :]
+    return tl.load(pointers, inside, 0.0), tl.load(pointers + C, inside, 0.0)
 
 
 @triton.jit
@@ -87,44 +57,13 @@ def _silu_backward(dy: tl.tensor, z: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def forward_partials(
-    x_ptr: tl.tensor,
-    partials_ptr: tl.tensor,
-    pixels: tl.tensor,
-    chunks: tl.tensor,
-    C: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_C: tl.constexpr,
-    TILES: tl.constexpr,
-) -> None:
-    sample, chunk, channels = _place(C, BLOCK_C)
-    x_ptr += sample * pixels * C
-    remaining = pixels - chunk * TILES * BLOCK_P
-    # Sums are taken about the first tile's mean: E[x²] − E[x]² would lose a small variance.
-    offsets, inside = _tile(chunk * TILES, channels, pixels, C, BLOCK_P)
-    x = tl.load(x_ptr + offsets, inside, 0.0).to(tl.float32)
-    pivot = tl.sum(x, 0) / tl.minimum(remaining, BLOCK_P)
-    sums = tl.where(inside, x - pivot[None, :], 0.0)
-    squares = sums * sums
-    for tile in range(1, TILES):
-        offsets, inside = _tile(chunk * TILES + tile, channels, pixels, C, BLOCK_P)
-        x = tl.load(x_ptr + offsets, inside, 0.0).to(tl.float32)
-        deviation = tl.where(inside, x - pivot[None, :], 0.0)
-        sums += deviation
-        squares += deviation * deviation
-    total = tl.sum(sums, 0)
-    drift = total / tl.minimum(remaining, TILES * BLOCK_P)
-    m2 = tl.maximum(tl.sum(squares, 0) - total * drift, 0.0)
-    partials_ptr += (sample * chunks + chunk) * 2 * C
-    _store_pair(partials_ptr, channels, channels < C, pivot + drift, m2, C)
-
-
-@triton.jit
 def forward_merge(
-    partials_ptr: tl.tensor,
+    moments_ptr: tl.tensor,
+    skip_moments_ptr: tl.tensor,
     weight_ptr: tl.tensor,
     bias_ptr: tl.tensor,
     modulation_ptr: tl.tensor,
+    input_bias_ptr: tl.tensor,
     coefficients_ptr: tl.tensor,
     modulation_stride: tl.tensor,
     pixels: tl.tensor,
@@ -132,28 +71,40 @@ def forward_merge(
     chunk_pixels: tl.tensor,
     eps: tl.tensor,
     C: tl.constexpr,
+    ALL: tl.constexpr,
     GROUP: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_G: tl.constexpr,
 ) -> None:
-    sample, channels, in_group, means, m2 = _load_partials(
-        partials_ptr, chunks, C, GROUP, BLOCK_K, BLOCK_G
-    )
+    sample, channels, in_group = _group(GROUP, BLOCK_G)
+    means, m2 = _load_chunks(moments_ptr, sample, channels, in_group, chunks, C, BLOCK_K)
+    if skip_moments_ptr is not None:
+        skip_means, skip_m2 = _load_chunks(
+            skip_moments_ptr, sample, channels - C, in_group, chunks, ALL - C, BLOCK_K
+        )
+        means += skip_means
+        m2 += skip_m2
+    input_bias = tl.zeros((BLOCK_G,), tl.float32)
+    if input_bias_ptr is not None:
+        input_bias = tl.load(input_bias_ptr + channels, in_group, 0.0).to(tl.float32)
+    means += input_bias[None, :]
     sizes = tl.minimum(tl.maximum(pixels - tl.arange(0, BLOCK_K) * chunk_pixels, 0), chunk_pixels)
     counts = tl.where(in_group[None, :], sizes[:, None], 0).to(tl.float32)
     mean = tl.sum(counts * means) / (pixels * GROUP)
-    variance = tl.sum(m2 + counts * (means - mean) * (means - mean)) / (pixels * GROUP)
+    deviations = means - mean
+    rstd = tl.rsqrt(tl.sum(m2 + counts * deviations * deviations) / (pixels * GROUP) + eps)
 
     gain = tl.load(weight_ptr + channels, in_group).to(tl.float32)
     offset = tl.load(bias_ptr + channels, in_group).to(tl.float32)
     if modulation_ptr is not None:
-        modulation_ptr += sample * modulation_stride
-        scale = 1 + tl.load(modulation_ptr + channels, in_group).to(tl.float32)
+        modulation = modulation_ptr + sample * modulation_stride + channels
+        scale = 1 + tl.load(modulation, in_group).to(tl.float32)
         gain *= scale
-        offset = offset * scale + tl.load(modulation_ptr + C + channels, in_group).to(tl.float32)
-    coefficients_ptr += sample * 4 * C
-    _store_pair(coefficients_ptr, channels, in_group, mean, tl.rsqrt(variance + eps), C)
-    _store_pair(coefficients_ptr + 2 * C, channels, in_group, gain, offset, C)
+        offset = offset * scale + tl.load(modulation + ALL, in_group).to(tl.float32)
+    coefficients = coefficients_ptr + sample * 5 * ALL + channels
+    store_pair(coefficients, ALL, mean - input_bias, rstd, in_group)
+    store_pair(coefficients + 2 * ALL, ALL, gain, offset, in_group)
+    tl.store(coefficients + 4 * ALL, rstd * tl.sum(counts * deviations, 0), in_group)
 
 
 @triton.jit
@@ -162,21 +113,24 @@ def forward_apply(
     coefficients_ptr: tl.tensor,
     y_ptr: tl.tensor,
     pixels: tl.tensor,
+    ALL: tl.constexpr,
     C: tl.constexpr,
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    sample, chunk, channels = _place(C, BLOCK_C)
-    mean, rstd = _load_pair(coefficients_ptr + sample * 4 * C, channels, C)
-    gain, offset = _load_pair(coefficients_ptr + (sample * 4 + 2) * C, channels, C)
+    sample, chunk, channels = place(C, BLOCK_C)
+    coefficients = coefficients_ptr + sample * 5 * ALL + channels
+    mean, rstd = _load_pair(coefficients, ALL, channels < C)
+    gain, offset = _load_pair(coefficients + 2 * ALL, ALL, channels < C)
     slope = rstd * gain
     x_ptr += sample * pixels * C
-    y_ptr += sample * pixels * C
-    for tile in range(TILES):
-        offsets, inside = _tile(chunk * TILES + tile, channels, pixels, C, BLOCK_P)
-        z = (tl.load(x_ptr + offsets, inside, 0.0).to(tl.float32) - mean) * slope + offset
-        tl.store(y_ptr + offsets, z * tl.sigmoid(z), inside)
+    y_ptr += sample * pixels * ALL
+    for index in range(TILES):
+        rows, inside = tile_rows(chunk * TILES + index, channels, pixels, C, BLOCK_P)
+        x = tl.load(x_ptr + (rows * C + channels[None, :]), inside, 0.0).to(tl.float32)
+        z = (x - mean) * slope + offset
+        tl.store(y_ptr + (rows * ALL + channels[None, :]), z * tl.sigmoid(z), inside)
 
 
 @triton.jit
@@ -187,64 +141,75 @@ def backward_partials(
     partials_ptr: tl.tensor,
     pixels: tl.tensor,
     chunks: tl.tensor,
+    ALL: tl.constexpr,
     C: tl.constexpr,
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    sample, chunk, channels = _place(C, BLOCK_C)
-    mean, rstd = _load_pair(coefficients_ptr + sample * 4 * C, channels, C)
-    gain, offset = _load_pair(coefficients_ptr + (sample * 4 + 2) * C, channels, C)
-    dy_ptr += sample * pixels * C
+    sample, chunk, channels = place(C, BLOCK_C)
+    coefficients = coefficients_ptr + sample * 5 * ALL + channels
+    mean, rstd = _load_pair(coefficients, ALL, channels < C)
+    gain, offset = _load_pair(coefficients + 2 * ALL, ALL, channels < C)
+    dy_ptr += sample * pixels * ALL
     x_ptr += sample * pixels * C
     sums = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
     products = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
-    for tile in range(TILES):
-        offsets, inside = _tile(chunk * TILES + tile, channels, pixels, C, BLOCK_P)
-        normal = (tl.load(x_ptr + offsets, inside, 0.0).to(tl.float32) - mean) * rstd
-        dy = tl.load(dy_ptr + offsets, inside, 0.0).to(tl.float32)
+    for index in range(TILES):
+        rows, inside = tile_rows(chunk * TILES + index, channels, pixels, C, BLOCK_P)
+        x = tl.load(x_ptr + (rows * C + channels[None, :]), inside, 0.0).to(tl.float32)
+        dy = tl.load(dy_ptr + (rows * ALL + channels[None, :]), inside, 0.0).to(tl.float32)
+        normal = (x - mean) * rstd
         dz = _silu_backward(dy, normal * gain + offset)
         sums += dz
         products += dz * normal
-    partials_ptr += (sample * chunks + chunk) * 2 * C
-    _store_pair(partials_ptr, channels, channels < C, tl.sum(sums, 0), tl.sum(products, 0), C)
+    partials = partials_ptr + (sample * chunks + chunk) * 2 * ALL + channels
+    store_pair(partials, ALL, tl.sum(sums, 0), tl.sum(products, 0), channels < C)
 
 
 @triton.jit
 def backward_merge(
     partials_ptr: tl.tensor,
+    coefficients_ptr: tl.tensor,
     weight_ptr: tl.tensor,
     bias_ptr: tl.tensor,
     modulation_ptr: tl.tensor,
     slopes_ptr: tl.tensor,
-    d_affine_ptr: tl.tensor,
+    d_vectors_ptr: tl.tensor,
     d_modulation_ptr: tl.tensor,
     modulation_stride: tl.tensor,
     pixels: tl.tensor,
     chunks: tl.tensor,
-    C: tl.constexpr,
+    ALL: tl.constexpr,
     GROUP: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_G: tl.constexpr,
 ) -> None:
-    """Also writes each sample's gradients, (N, 2, C), of weight and bias and of scale and shift."""
-    sample, channels, in_group, sums, products = _load_partials(
-        partials_ptr, chunks, C, GROUP, BLOCK_K, BLOCK_G
-    )
+    """Also writes each sample's gradients of (weight, bias, input bias) and of (scale, shift)."""
+    sample, channels, in_group = _group(GROUP, BLOCK_G)
+    sums, products = _load_chunks(partials_ptr, sample, channels, in_group, chunks, ALL, BLOCK_K)
     d_offset, d_gain = tl.sum(sums, 0), tl.sum(products, 0)
     weight = tl.load(weight_ptr + channels, in_group, 0.0).to(tl.float32)
+    bias = tl.load(bias_ptr + channels, in_group, 0.0).to(tl.float32)
+    d_scale = d_gain * weight + d_offset * bias
+    store_pair(d_modulation_ptr + sample * 2 * ALL + channels, ALL, d_scale, d_offset, in_group)
     d_weight, d_bias = d_gain, d_offset
     if modulation_ptr is not None:
-        bias = tl.load(bias_ptr + channels, in_group, 0.0).to(tl.float32)
-        d_scale = d_gain * weight + d_offset * bias
-        _store_pair(d_modulation_ptr + sample * 2 * C, channels, in_group, d_scale, d_offset, C)
-        modulation_ptr += sample * modulation_stride
-        scale = 1 + tl.load(modulation_ptr + channels, in_group, 0.0).to(tl.float32)
+        modulation = modulation_ptr + sample * modulation_stride + channels
+        scale = 1 + tl.load(modulation, in_group, 0.0).to(tl.float32)
         d_weight, d_bias = d_gain * scale, d_offset * scale
-    _store_pair(d_affine_ptr + sample * 2 * C, channels, in_group, d_weight, d_bias, C)
     level = tl.sum(weight * d_bias) / (pixels * GROUP)
     tilt = tl.sum(weight * d_weight) / (pixels * GROUP)
-    _store_pair(slopes_ptr + sample * 2 * C, channels, in_group, level, tilt, C)
+    store_pair(slopes_ptr + sample * 2 * ALL + channels, ALL, level, tilt, in_group)
+
+    # The input bias's gradient is dx summed over the pixels, which these sums already give.
+    coefficients = coefficients_ptr + sample * 5 * ALL + channels
+    rstd = tl.load(coefficients + ALL, in_group)
+    normal_sum = tl.load(coefficients + 4 * ALL, in_group)
+    d_input_bias = rstd * (weight * d_bias - pixels * level - normal_sum * tilt)
+    d_vectors = d_vectors_ptr + sample * 3 * ALL + channels
+    store_pair(d_vectors, ALL, d_weight, d_bias, in_group)
+    tl.store(d_vectors + 2 * ALL, d_input_bias, in_group)
 
 
 @triton.jit
@@ -255,21 +220,24 @@ def backward_apply(
     slopes_ptr: tl.tensor,
     dx_ptr: tl.tensor,
     pixels: tl.tensor,
+    ALL: tl.constexpr,
     C: tl.constexpr,
     BLOCK_P: tl.constexpr,
     BLOCK_C: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    sample, chunk, channels = _place(C, BLOCK_C)
-    mean, rstd = _load_pair(coefficients_ptr + sample * 4 * C, channels, C)
-    gain, offset = _load_pair(coefficients_ptr + (sample * 4 + 2) * C, channels, C)
-    level, tilt = _load_pair(slopes_ptr + sample * 2 * C, channels, C)
-    dy_ptr += sample * pixels * C
+    sample, chunk, channels = place(C, BLOCK_C)
+    coefficients = coefficients_ptr + sample * 5 * ALL + channels
+    mean, rstd = _load_pair(coefficients, ALL, channels < C)
+    gain, offset = _load_pair(coefficients + 2 * ALL, ALL, channels < C)
+    level, tilt = _load_pair(slopes_ptr + sample * 2 * ALL + channels, ALL, channels < C)
+    dy_ptr += sample * pixels * ALL
     x_ptr += sample * pixels * C
     dx_ptr += sample * pixels * C
-    for tile in range(TILES):
-        offsets, inside = _tile(chunk * TILES + tile, channels, pixels, C, BLOCK_P)
+    for index in range(TILES):
+        rows, inside = tile_rows(chunk * TILES + index, channels, pixels, C, BLOCK_P)
+        offsets = rows * C + channels[None, :]
         normal = (tl.load(x_ptr + offsets, inside, 0.0).to(tl.float32) - mean) * rstd
-        dy = tl.load(dy_ptr + offsets, inside, 0.0).to(tl.float32)
+        dy = tl.load(dy_ptr + (rows * ALL + channels[None, :]), inside, 0.0).to(tl.float32)
         dz = _silu_backward(dy, normal * gain + offset)
         tl.store(dx_ptr + offsets, rstd * (gain * dz - level - normal * tilt), inside)

@@ -1,0 +1,93 @@
+"""Convolutions with ordinary weights that run in an equal but cheaper form.
+
+Each stores the weights of the plain layer and derives the kernel it runs with. None but the head
+adds its own bias: that rides in the next norm or residual add.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+TENSOR_CORE_CHANNELS = 8
+
+
+class Conv(nn.Conv2d):
+    bias: Tensor
+
+    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, size, stride, padding=size // 2)
+        self.frozen = False
+
+    def derive(self, weight: Tensor) -> Tensor:
+        return weight
+
+    def kernel(self) -> Tensor:
+        if self.frozen:
+            return self.weight
+        return self.derive(self.weight).contiguous(memory_format=torch.channels_last)
+
+    def freeze(self, dtype: torch.dtype) -> None:
+        """For inference: the derived kernel takes the weight's place, so it cannot go stale."""
+        self.weight = nn.Parameter(self.kernel().detach().to(dtype), requires_grad=False)
+        self.frozen = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.kernel(), None, self.stride, self.padding)
+
+
+class Stem(Conv):
+    """Pads its input channels with zeros to a width that tensor cores take."""
+
+    def derive(self, weight: Tensor) -> Tensor:
+        return _pad_channels(weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = _pad_channels(x.to(self.weight.dtype))
+        return super().forward(x.contiguous(memory_format=torch.channels_last))
+
+
+class Head(Conv):
+    """Pads its output channels likewise."""
+
+    def derive(self, weight: Tensor) -> Tensor:
+        return _pad_channels(weight.transpose(0, 1)).transpose(0, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x)[:, : self.out_channels] + self.bias[:, None, None]
+
+
+class Upsample(Conv):
+    """Nearest 2× upsampling and a 3×3 convolution, as one 4×4 transposed one: 4/9 of the work."""
+
+    def derive(self, weight: Tensor) -> Tensor:
+        # An input pixel fills a 2×2 block, so it meets the sum of each 2×2 window of taps.
+        padded = F.pad(weight.flip(2, 3).transpose(0, 1), (1, 1, 1, 1))
+        rows = padded[:, :, 1:] + padded[:, :, :-1]
+        return rows[..., 1:] + rows[..., :-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv_transpose2d(x, self.kernel(), stride=2, padding=1)
+
+
+class Shortcut(Conv):
+    """A 1×1 convolution of `x` and `skip` together, as matrix products that need no join."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, size=1)
+
+    def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
+        samples, channels, height, width = x.shape
+        matrix = self.weight.flatten(1).T.to(x.dtype)
+        out = _pixel_rows(x) @ matrix[:channels]
+        if skip is not None:
+            out.addmm_(_pixel_rows(skip), matrix[channels:])
+        return out.view(samples, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _pixel_rows(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def _pad_channels(x: Tensor) -> Tensor:
+    missing = -x.shape[1] % TENSOR_CORE_CHANNELS
+    return F.pad(x, (0, 0, 0, 0, 0, missing)) if missing else x
