@@ -2,18 +2,46 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 namespace tcd {
 namespace {
 
-// out = taps[0] * lines[0] + sum of taps[k] * (lines[-k] + lines[k]), over `count` pixels.
+using Vector = float __attribute__((vector_size(32)));
+constexpr int kBlock = 4 * sizeof(Vector) / sizeof(float);  // Pixels summed in registers at once.
+
+// out = taps[0] * lines[0] + sum of taps[k] * (lines[-k] + lines[k]), for `Count` packs of pixels.
+template <typename Pack, int Count>
+[[gnu::always_inline]] inline void blend(const float* const* lines, const float* taps, int radius,
+                                         float* out, int first) {
+    constexpr int width = sizeof(Pack) / sizeof(float);
+    Pack sums[Count] = {};
+    for (int k = 0; k <= radius; ++k) {
+        const float tap = k == 0 ? taps[0] / 2 : taps[k];
+#pragma GCC unroll 4
+        for (int i = 0; i < Count; ++i) {
+            Pack before, after;
+            std::memcpy(&before, lines[-k] + first + i * width, sizeof(Pack));
+            std::memcpy(&after, lines[k] + first + i * width, sizeof(Pack));
+            sums[i] += tap * (before + after);
+        }
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < Count; ++i) {
+        const Pack sum = sums[i];
+        std::memcpy(out + first + i * width, &sum, sizeof(Pack));
+    }
+}
+
+// The last block overlaps the one before it, which is cheaper than a scalar tail.
 TCD_VECTORISED void blend_lines(const float* const* lines, const float* taps, int radius,
-                                float* __restrict out, int count) {
-    for (int i = 0; i < count; ++i) out[i] = taps[0] * lines[0][i];
-    for (int k = 1; k <= radius; ++k) {
-        const float* before = lines[-k];
-        const float* after = lines[k];
-        for (int i = 0; i < count; ++i) out[i] += taps[k] * (before[i] + after[i]);
+                                float* out, int count) {
+    if (count < kBlock) {
+        for (int i = 0; i < count; ++i) blend<float, 1>(lines, taps, radius, out, i);
+        return;
+    }
+    for (int i = 0; i < count; i += kBlock) {
+        blend<Vector, 4>(lines, taps, radius, out, std::min(i, count - kBlock));
     }
 }
 

@@ -3,7 +3,6 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
@@ -24,12 +23,17 @@ void require_sigma(float sigma) {
     require(sigma > 0 && sigma <= 100, "a standard deviation must be above 0 and at most 100");
 }
 
+// In this range no filter's sum can overflow.
+TCD_VECTORISED bool all_in_range(const float* values, std::size_t count) {
+    int outside = 0;
+    for (std::size_t i = 0; i < count; ++i) outside |= !(std::abs(values[i]) <= 1e30f);
+    return !outside;
+}
+
 tcd::Slab checked_slab(const Array& slab) {
     require(slab.ndim() == 3 && slab.size() > 0, "slab must have shape (slices, rows, columns)");
     require(slab.size() <= 1 << 30, "slab has more than 2**30 values");
-    require(std::all_of(slab.data(), slab.data() + slab.size(),
-                        [](float value) { return std::isfinite(value); }),
-            "slab holds NaN or infinity");
+    require(all_in_range(slab.data(), slab.size()), "slab holds NaN or values beyond 1e30");
     auto extent = [&](int axis) { return static_cast<int>(slab.shape(axis)); };
     return {slab.data(), extent(0), {extent(1), extent(2)}};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <vector>
 
 #include "gaussian.h"
@@ -22,11 +23,34 @@ TCD_VECTORISED void add_with_mirror(const std::uint8_t* line, int* __restrict vo
     for (int i = 0; i < count; ++i) votes[i] += line[i] + line[count - 1 - i];
 }
 
-// The value at a quantile, rounding its rank down.
-float quantile(std::vector<float> values, double share) {
-    const auto nth = values.begin() + static_cast<std::ptrdiff_t>(share * (values.size() - 1));
-    std::nth_element(values.begin(), nth, values.end());
-    return *nth;
+TCD_VECTORISED int count_up_to(const float* values, int count, float limit) {
+    int total = 0;
+    for (int i = 0; i < count; ++i) total += values[i] <= limit;
+    return total;
+}
+
+// The value at a quantile, rounding its rank down. Counting is vectorised and sorting is not, so
+// bisection among a sample of the values first brackets the answer.
+float quantile(const std::vector<float>& values, double share) {
+    const int count = static_cast<int>(values.size());
+    const int rank = static_cast<int>(share * (count - 1));
+    float low = -std::numeric_limits<float>::infinity(), high = -low;
+    int below = 0;
+    for (int i = 0; i < count; i += 31) {
+        if (values[i] <= low || values[i] >= high) continue;
+        const int up_to = count_up_to(values.data(), count, values[i]);
+        if (up_to <= rank) {
+            low = values[i], below = up_to;
+        } else {
+            high = values[i];
+        }
+    }
+    std::vector<float> near;
+    for (float value : values) {
+        if (!((value <= low) | (value > high))) near.push_back(value);
+    }
+    std::nth_element(near.begin(), near.begin() + (rank - below), near.end());
+    return near[rank - below];
 }
 
 // The pixel with the most uptake over all slices, in the middle half of the rows and columns.
