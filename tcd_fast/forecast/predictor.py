@@ -76,7 +76,7 @@ class Predictor:
         return [Forecast(*images) for images in zip(expected, draws, strict=True)]
 
     def _fit_to_memory(self) -> int:
-        """Measures half a slab: at a size that is run later, cuDNN would keep its untuned choice."""
+        """Measures half a slab: at a size run later, cuDNN would keep its untuned choice."""
         model, device = self.model, self.device
         before = torch.cuda.memory_allocated(device)
         torch.cuda.reset_peak_memory_stats(device)

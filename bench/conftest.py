@@ -1,0 +1,64 @@
+import gc
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from bench.harness import DEVICE, peak_bytes, wait
+from bench.results import Results
+
+RESULTS = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--results", type=Path, default=Path("bench/results"))
+    parser.addoption("--minutes", type=float, help="Stop after this long, keeping what is done.")
+
+
+def pytest_configure(config):
+    config.stash[RESULTS] = Results(config.getoption("results"))
+    torch.backends.cudnn.benchmark = True
+    if minutes := config.getoption("minutes"):
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.alarm(round(60 * minutes))
+
+
+def pytest_collection_modifyitems(items):
+    """Compiling a whole peer takes minutes, so those come last."""
+    items.sort(key=lambda item: "diffusers compiled" in item.name)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    results = config.stash[RESULTS]
+    if results.rows:
+        results.plot()
+        terminalreporter.write(f"\n{results.table()}\nSaved in {results.folder}\n")
+
+
+@pytest.fixture
+def results(request):
+    return request.config.stash[RESULTS]
+
+
+@pytest.fixture
+def measure(benchmark, results):
+    """Times `work`, which does the case's job `repeats` times, and saves a row at once."""
+
+    def run(case, implementation, work, rounds, *, repeats=1, memory=None, warm=False, **figures):
+        def finished():
+            work()
+            wait()
+
+        benchmark.group = case
+        benchmark.pedantic(finished, rounds=rounds, warmup_rounds=0 if warm else 2)
+        if memory:
+            figures["peak_bytes"] = peak_bytes(memory)
+        seconds = [elapsed / repeats for elapsed in benchmark.stats.stats.data]
+        results.add(case, implementation, seconds, **figures)
+
+    yield run
+    torch.compiler.reset()
+    gc.collect()
+    if DEVICE.type == "cuda":
+        torch.cuda.empty_cache()
