@@ -1,5 +1,6 @@
 """The `tcd-fast` command. Each command imports what it needs, so that help comes at once."""
 
+import io
 import itertools
 import os
 import re
@@ -238,6 +239,8 @@ def doctor() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="tcd-fast")
     except (InputError, OSError) as error:

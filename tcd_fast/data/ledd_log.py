@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tcd_fast.data.months import parse_month
-from tcd_fast.data.patients import row_subject
 from tcd_fast.data.tables import Row, parse_number, read_table
 from tcd_fast.errors import InputError, naming
 
@@ -41,10 +40,15 @@ class LeddLog:
             if "ledtrt" not in row.cells and "cmtrt" not in row.cells:
                 raise InputError(f"{path}: has no column ledtrt")
             if row.cells.get("pd_motor_med", "1") in ("1", "1.0"):
-                self._rows[row_subject(row).lstrip("0")].append(row)
+                self._rows[_patient_number(row.cells["patno"])].append(row)
 
     def medications(self, subject: str) -> list[Medication]:
-        return [_parse(row) for row in self._rows.get(subject.lstrip("0"), [])]
+        return [_parse(row) for row in self._rows.get(_patient_number(subject), [])]
+
+
+def _patient_number(text: str) -> str:
+    """Without the leading zeros, decimals and thousands separators of a spreadsheet."""
+    return re.sub(r"^0+|[.,]00?$|[.,\s](?=\d{3})", "", text)
 
 
 def _parse(row: Row) -> Medication:

@@ -27,6 +27,8 @@ def read_nifti(path: Path) -> Scan:
             raise InputError(
                 "gives no orientation and is not on PPMI's grid, so its sides are unknown"
             )
+        if _sides_conflict(image.header):
+            raise InputError("its qform and sform disagree about left and right")
         if image.get_data_dtype().kind not in "iuf":
             raise InputError("holds colours or complex numbers, not counts")
         check_header(shape, image.affine)
@@ -36,6 +38,11 @@ def read_nifti(path: Path) -> Scan:
     except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"is truncated or not a NIfTI file ({cause})") from error
+
+
+def _sides_conflict(header: nib.Nifti1Header) -> bool:
+    forms = [form(coded=True)[0] for form in (header.get_qform, header.get_sform)]
+    return len({np.linalg.det(form) > 0 for form in forms if form is not None}) > 1
 
 
 def write_nifti(path: Path, slab: Image, affine: Matrix, description: str) -> None:

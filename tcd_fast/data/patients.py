@@ -68,7 +68,7 @@ def read_patients(path: Path, scan_columns: Sequence[str]) -> list[Row]:
 
 def row_subject(row: Row) -> str:
     """The id as typed, less the `.0` that a spreadsheet may add to a number."""
-    return re.sub(r"^(\d+)\.0+$", r"\1", row.cells.get("subject") or row.cells.get("patno", ""))
+    return re.sub(r"^(\d+)\.00?$", r"\1", row.cells["subject"])
 
 
 def require_distinct(subjects: Iterable[tuple[str, str]]) -> None:

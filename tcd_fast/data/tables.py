@@ -46,6 +46,7 @@ class Row:
 
 
 def parse_number(text: str, decimal_comma: bool = False) -> float:
+    text = re.sub(r"(?<=\d)[\u00a0\u202f](?=\d{3})", "", text)  # No-break spaces group thousands.
     marks = "[.,]" if decimal_comma else ","
     if re.fullmatch(rf"[1-9]\d{{0,2}}{marks}\d{{3}}", text):
         raise InputError(

@@ -25,6 +25,13 @@ def test_cases(subject, case):
         assert monthly_ledd(*arguments) == pytest.approx(case["default"])
 
 
+@pytest.mark.parametrize("patno", ["3000", "03000", "3000.0", "3,000", "3.000", "3\u00a0000"])
+def test_a_patient_number_as_a_spreadsheet_shows_it(patno, tmp_path):
+    text = f"PATNO;CMTRT;STARTDT;STOPDT;LEDD\n{patno};Sinemet;01/2015;;1\u00a0200,5"
+    (tmp_path / "log.csv").write_text(text, encoding="utf-8")
+    assert [row.ledd for row in LeddLog(tmp_path / "log.csv").medications("3000")] == [1200.5]
+
+
 SINEMET = Medication("Sinemet", -5, ledd=300, record="a")
 ENTACAPONE = Medication("Entacapone", -5, factor=0.33)
 

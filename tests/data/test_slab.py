@@ -52,6 +52,12 @@ def with_nan_air(values):
     return nib.Nifti1Image(np.where(values == 0, np.nan, values), MNI)
 
 
+def with_mirrored_qform(values):
+    image = nib.Nifti1Image(values, MNI)
+    image.header.set_qform(np.abs(MNI), code="scanner")
+    return image
+
+
 def with_no_orientation(values):
     image = nib.Nifti1Image(values, None)
     image.header.set_zooms((2, 2, 2))
@@ -162,6 +168,7 @@ def test_a_moved_followup_is_aligned_despite_one_sided_loss(image, screening, se
         (lambda v: nib.Nifti1Image(v[:, :, 40], MNI), "one 3D volume"),
         (lambda v: nib.Nifti1Image(np.stack([v, v], -1), MNI), "one 3D volume"),
         (lambda v: nib.Nifti1Image(v[:, :, 37:], MNI), "ends within"),
+        (with_mirrored_qform, "disagree about left and right"),
         (lambda v: nib.Nifti1Image(v[1:], None), "sides are unknown"),
         (lambda v: nib.Nifti1Image(v, np.diag([-2, 2, 1, 1])), "2×2×1 mm"),
         (lambda v: nib.Nifti1Image(v[1:], np.diag([20, 20, 20, 1])), "field of view"),

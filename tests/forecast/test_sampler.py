@@ -40,11 +40,14 @@ def test_a_patients_slices_share_one_treatment():
     assert relative_error(shared, repeated) < 1e-6
 
 
-def test_a_fused_sampling_run_matches_float64(fused):
-    actual = Sampler(random_model(SMALL).place(fused))(*inputs(2, fused), dpmpp(4))
+@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 5e-3)])
+def test_a_fused_sampling_run_matches_float64(fused, precision, tolerance):
+    model = random_model(SMALL).place(fused)
+    model.unet.freeze(precision)
+    actual = Sampler(model)(*inputs(2, fused), dpmpp(4))
     with use_backend("reference"):
         wanted = Sampler(random_model(SMALL).double())(*inputs(2, dtype=torch.float64), dpmpp(4))
-    assert relative_error(actual, wanted) < 1e-4
+    assert relative_error(actual, wanted) < tolerance
 
 
 def assert_replay_equals_eager(capturer, device):

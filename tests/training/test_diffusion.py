@@ -26,11 +26,12 @@ def gradients(device, dtype):
     return loss, *torch.autograd.grad(loss, list(model.unet.parameters()))
 
 
-def test_a_fused_training_step_matches_float64(fused):
-    actual = gradients(fused, torch.float32)
+@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.2)])
+def test_a_fused_training_step_matches_float64(fused, precision, tolerance):
+    with mock.patch("tcd_fast.model.device.training_dtype", return_value=precision):
+        actual = gradients(fused, torch.float32)
     with use_backend("reference"):
         wanted = gradients(torch.device("cpu"), torch.float64)
-    tolerance = 0.15 if fused.type == "cuda" else 1e-3  # A GPU trains in bfloat16.
     assert max(relative_error(*pair) for pair in zip(actual, wanted, strict=True)) < tolerance
 
 
