@@ -147,7 +147,7 @@ def test_help_and_data_preparation_import_no_framework():
 
 def test_imports_point_one_way():
     rank = {"data": 1, "config": 2, "model": 3, "training": 4, "forecast": 4, "evaluation": 5}
-    rank |= {"report": 6, "console": 7, "cli": 8}
+    rank |= {"report": 6, "console": 7, "cli": 8, "__main__": 9}
     root = Path(tcd_fast.__file__).parent
     for path in root.rglob("*.py"):
         own = path.relative_to(root).parts[0].removesuffix(".py")

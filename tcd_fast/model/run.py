@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
+import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -48,5 +49,7 @@ class Run:
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     """safetensors refuses channels-last tensors and views of one buffer, so each is copied."""
-    copies = {name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-    write_whole(path, save(copies))
+    plain = torch.contiguous_format
+    write_whole(
+        path, save({k: t.to("cpu", copy=True, memory_format=plain) for k, t in tensors.items()})
+    )
