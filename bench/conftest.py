@@ -7,6 +7,7 @@ import torch
 
 from bench.harness import DEVICE, peak_bytes, wait
 from bench.results import Results
+from tcd_fast import _native
 
 RESULTS = pytest.StashKey()
 
@@ -18,6 +19,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.stash[RESULTS] = Results(config.getoption("results"))
+    _native.keep_freed_memory()  # As the commands do. The peers gain from it too.
     torch.backends.cudnn.benchmark = True
     if minutes := config.getoption("minutes"):
         signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -71,9 +71,14 @@ class Results:
         figure = Figure(figsize=(11, 1.2 + 0.25 * len(peers)), layout="constrained")
         axes = figure.subplots()
         labels = [f"{row['case']}: {row['implementation']}" for row in peers]
-        axes.bar_label(axes.barh(labels, [self._ratio(row) for row in peers]), fmt=" %.2f")
+        ratios = [self._ratio(row) for row in peers]
+        axes.bar_label(
+            axes.barh(labels, [r - 1 for r in ratios], left=1), [f" {r:.2f} " for r in ratios]
+        )
+        axes.set_xscale("log")
+        axes.use_sticky_edges = False
         axes.axvline(1, color="black")
-        axes.margins(y=0.01)
+        axes.margins(x=0.1, y=0.01)
         axes.invert_yaxis()
         axes.set_xlabel("The peer's time over ours: beyond the line, ours is faster")
         figure.suptitle(describe(DEVICE))

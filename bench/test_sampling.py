@@ -38,6 +38,7 @@ def peer_network(model, implementation):
 
 
 @functools.cache
+@torch.backends.cudnn.flags(enabled=True, benchmark=False)
 def exact_first_slice(preset):
     model = random_model(PRESETS[preset])
     arguments = (tensor.double() for tensor in inputs(model, 1, 1))

@@ -8,6 +8,10 @@
 
 #include "preprocess.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace py = pybind11;
 using namespace py::literals;
 
@@ -66,10 +70,19 @@ Array roi_weights(const Array& values, float sigma, double fraction, double agre
     return result;
 }
 
+// glibc hands freed activations back to the system, and faults their pages in again every step.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 1 << 30);
+#endif
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
     module.doc() = "Soft masking and ROI weights. See tcd_fast.data.preprocess.";
+    module.def("keep_freed_memory", &keep_freed_memory);
     module.def("soft_mask", &soft_mask, "slab"_a, py::kw_only(), "sigma"_a, "threshold"_a,
                "feather"_a, "attenuation"_a, "threads"_a);
     module.def("roi_weights", &roi_weights, "slab"_a, py::kw_only(), "sigma"_a, "fraction"_a,

@@ -1,6 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+def keep_freed_memory() -> None: ...
 def soft_mask(
     slab: NDArray[np.float32],
     *,

@@ -5,13 +5,18 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
+from tcd_fast import _native
 from tcd_fast.errors import InputError
 from tcd_kernels import BackendError, backend_for
 
 
 @contextmanager
 def chosen() -> Iterator[torch.device]:
-    """The CUDA device if there is one, with its failures in the block put in a user's terms."""
+    """The CUDA device if there is one, with its failures in the block put in a user's terms.
+
+    For programs, not libraries: it also tunes the allocator of the whole process.
+    """
+    _native.keep_freed_memory()
     try:
         yield torch.device("cuda" if torch.cuda.is_available() else "cpu")
     except BackendError as error:
