@@ -53,17 +53,22 @@ def _halve(values: Image) -> Image:
     return np.ascontiguousarray(values / 8)
 
 
-def _striatum_level(coarse: Image, head: np.ndarray) -> float:
-    """The coarse slice at the centre of the hottest spot deep in the head.
+def _near_middle(profile: np.ndarray, millimetres: float) -> np.ndarray:
+    index = np.arange(len(profile))
+    return np.abs(index - np.average(index, weights=profile)) < millimetres / COARSE_MM
 
-    Salivary glands can be hotter than a depleted striatum, but lie near the skin and far from
-    the midline.
+
+def _striatum_level(coarse: Image, head: np.ndarray) -> float:
+    """The coarse slice at the centre of the highest summit deep in the head.
+
+    Salivary glands and the nose can be hotter than a depleted striatum, but lie near the skin and
+    far from the head's axis. Their flanks reach further in, so only a summit counts.
     """
     box = round(44 / COARSE_MM)
-    deep = ndimage.uniform_filter(head.astype(np.float32), box, mode="constant")
-    midline = np.average(np.arange(head.shape[2]), weights=head.sum((0, 1)))
-    central = np.abs(np.arange(head.shape[2]) - midline) < 38 / COARSE_MM
-    candidates = np.where((deep > 0.9 * deep.max()) & central, coarse, 0)
+    deep = ndimage.uniform_filter(head.astype(np.float32), box, mode="nearest")
+    rows, central = _near_middle(head.sum((0, 2)), 56), _near_middle(head.sum((0, 1)), 38)
+    summits = coarse == ndimage.maximum_filter(coarse, 3)
+    candidates = np.where((deep > 0.9 * deep.max()) & rows[:, None] & central & summits, coarse, 0)
     peak = candidates.max()
     if peak < MIN_STRIATAL_PEAK:
         raise InputError("shows no striatum: nothing deep in the head stands out from the rest")

@@ -131,6 +131,15 @@ def test_a_striatum_on_one_side_alone_is_found(tmp_path):
     assert 0.03 < (loaded.weights == 1).mean() < 0.12
 
 
+@pytest.mark.parametrize("spot", [(45, 92, 20), (16, 58, 10), (45, 12, 60), (45, 54, 80)])
+def test_a_hot_spot_near_the_skin_is_not_taken_for_the_striatum(image, screening, spot, tmp_path):
+    values = image.get_fdata()
+    distance = np.linalg.norm(np.indices(values.shape).T - spot, axis=-1).T
+    values += 3 * values.max() * np.exp(-((distance / 4) ** 2) / 2)
+    loaded = load_screening(saved(nib.Nifti1Image(values, MNI), tmp_path / "scan.nii"))
+    assert loaded.landmarks.centre == pytest.approx(screening.landmarks.centre, abs=0.5)
+
+
 def test_the_real_templates_striatum_is_inside_the_slab(public):
     screening = load_screening(public / "raclopride_template.nii.gz")
     labels = nib.load(public / "striatum_labels.nii.gz")
