@@ -1,5 +1,6 @@
 """From a scan file to the slices the model sees: placed, in uptake ratios, soft-masked."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,6 +65,7 @@ def load_followup(path: Path, screening: Screening) -> Image:
         return _cut_slab(scan.values, landmarks.air, placement)[grid.CORE]
 
 
+@functools.cache
 def occipital_region() -> np.ndarray:
     """The reference region: an ellipsoid in a slab of grid.SCREENING_SHAPE."""
     centre = CENTRE + np.array([0, OCCIPITAL_BEHIND_MM / grid.VOXEL_MM, 0])

@@ -27,6 +27,17 @@ def _load_pair(pointers: tl.tensor, stride: tl.constexpr, inside: tl.tensor) -> 
 
 
 @triton.jit
+def _load_coefficients(
+    pointer: tl.tensor, sample: tl.tensor, channels: tl.tensor, C: tl.constexpr, ALL: tl.constexpr
+) -> tl.tuple:
+    """Mean, rstd, gain and offset, each as (1, BLOCK_C)."""
+    coefficients = pointer + sample * 5 * ALL + channels
+    mean, rstd = _load_pair(coefficients, ALL, channels < C)
+    gain, offset = _load_pair(coefficients + 2 * ALL, ALL, channels < C)
+    return mean, rstd, gain, offset
+
+
+@triton.jit
 def _group(GROUP: tl.constexpr, BLOCK_G: tl.constexpr) -> tl.tuple:
     """This merging program's sample and channels, and which of those are in its group."""
     lanes = tl.arange(0, BLOCK_G)
@@ -120,9 +131,7 @@ def forward_apply(
     TILES: tl.constexpr,
 ) -> None:
     sample, chunk, channels = place(C, BLOCK_C)
-    coefficients = coefficients_ptr + sample * 5 * ALL + channels
-    mean, rstd = _load_pair(coefficients, ALL, channels < C)
-    gain, offset = _load_pair(coefficients + 2 * ALL, ALL, channels < C)
+    mean, rstd, gain, offset = _load_coefficients(coefficients_ptr, sample, channels, C, ALL)
     slope = rstd * gain
     x_ptr += sample * pixels * C
     y_ptr += sample * pixels * ALL
@@ -148,9 +157,7 @@ def backward_partials(
     TILES: tl.constexpr,
 ) -> None:
     sample, chunk, channels = place(C, BLOCK_C)
-    coefficients = coefficients_ptr + sample * 5 * ALL + channels
-    mean, rstd = _load_pair(coefficients, ALL, channels < C)
-    gain, offset = _load_pair(coefficients + 2 * ALL, ALL, channels < C)
+    mean, rstd, gain, offset = _load_coefficients(coefficients_ptr, sample, channels, C, ALL)
     dy_ptr += sample * pixels * ALL
     x_ptr += sample * pixels * C
     sums = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
@@ -227,9 +234,7 @@ def backward_apply(
     TILES: tl.constexpr,
 ) -> None:
     sample, chunk, channels = place(C, BLOCK_C)
-    coefficients = coefficients_ptr + sample * 5 * ALL + channels
-    mean, rstd = _load_pair(coefficients, ALL, channels < C)
-    gain, offset = _load_pair(coefficients + 2 * ALL, ALL, channels < C)
+    mean, rstd, gain, offset = _load_coefficients(coefficients_ptr, sample, channels, C, ALL)
     level, tilt = _load_pair(slopes_ptr + sample * 2 * ALL + channels, ALL, channels < C)
     dy_ptr += sample * pixels * ALL
     x_ptr += sample * pixels * C
