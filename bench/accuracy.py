@@ -1,40 +1,99 @@
-"""Scores a run on its cohort's test patients: `python bench/accuracy.py RUN COHORT`."""
+"""The accuracy study, on simulated patients: `python bench/accuracy.py OUT`.
+
+For each of three seeds it trains `tiny` on 212 patients, then scores their test patients and 212
+new ones. Three more cohorts have no dose effect. The noise floor comes from repeat scans.
+"""
 
 import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 
+import tcd_fast
 from tcd_fast.data import grid
 from tcd_fast.data.cohort import Cohort
-from tcd_fast.forecast.predictor import Case, Predictor, Settings
-from tcd_fast.model.device import chosen
-from tcd_fast.model.run import Run
+from tcd_fast.data.nifti import slab_image
+from tcd_fast.data.simulator.camera import acquire
+from tcd_fast.data.simulator.download import draw_subject, simulate
+from tcd_fast.data.slab import load_followup, load_screening
+from tcd_fast.evaluation.metrics import image_metrics
+from tcd_fast.parallel import map_ahead
+
+PATIENTS = 212
+SEEDS, NEW_SEED, NULL_SEEDS = (0, 1, 2), 3, (4, 5, 6)
 
 
-def main(run_folder, cohort_folder):
-    run, cohort = Run.load(run_folder), Cohort.load(cohort_folder)
-    if run.manifest.cohort_fingerprint != cohort.manifest.fingerprint:
-        sys.exit("The run was trained on another cohort, which may hold these test patients.")
-    config, test = run.manifest.config, cohort.split("test")
-    screening, followup = test.screening.astype(np.float32), test.followup.astype(np.float32)
-    images = {"copy": screening[:, grid.CORE]}
-    anchors = run.model.anchors(torch.from_numpy(screening), torch.from_numpy(test.doses))
-    if anchors is not None:
-        images["anchor"] = anchors.numpy()
-    cases = [Case(str(i), screening[i], tuple(test.doses[i])) for i in range(len(test))]
-    with chosen() as device:
-        forecasts = Predictor(run.model, device)(
-            cases, Settings(config.sampling_steps, solver=config.solver)
-        )
-    images["expected"] = np.stack([forecast.expected for forecast in forecasts])
-    images["draw"] = np.stack([forecast.draws[0] for forecast in forecasts])
-    errors = {n: (test.weights[:, None] * (x - followup) ** 2).sum() for n, x in images.items()}
-    print(f"ROI-weighted MSE over that of copying, {len(test)} test patients")
-    for name, error in errors.items():
-        print(f"{name:10}{error / errors['copy']:.3f}")
+def make_cohort(folder, seed, dose_effect=1):
+    simulate(folder / "download", PATIENTS, seed=seed, dose_effect=dose_effect)
+    tcd_fast.prepare(folder / "download", folder / "cohort")
+    return folder / "cohort"
+
+
+def noise_floor(folder):
+    """The errors, over copying's, of a forecast that knew the true binding at month 12.
+
+    A second scan of that day differs from the first by twice the variance of either.
+    """
+    cohort = Cohort.load(folder / "cohort")
+
+    def errors(index):
+        subject, followup = cohort.manifest.members[index].subject, cohort.arrays.followup[index]
+        patient, setting, _ = draw_subject(int(subject), 1)
+        again = acquire(setting, patient.binding[1], np.random.default_rng(index))
+        screening = load_screening(min((folder / f"download/PPMI/{subject}").rglob("*.dcm")))
+        image = slab_image(again, grid.centred_affine(grid.AXES, grid.SHAPE), "")
+        ratios = screening.regions.ratios
+        return [
+            (
+                image_metrics(slab, followup.astype("f"), screening.weights, 5)[2].mean(),
+                np.abs(ratios(slab) - ratios(followup))[:4].mean(),
+            )
+            for slab in (load_followup(image, screening), screening.core)
+        ]
+
+    repeat, copy = np.sum(list(map_ahead(errors, range(PATIENTS))), 0)
+    return repeat / copy / [2, np.sqrt(2)]
+
+
+def figures(metrics):
+    expected, linear = metrics.methods["expected"], metrics.methods["linear"]
+    return {
+        **{f"{name} MSE / copy": m.over_copy["mse"].value for name, m in metrics.methods.items()},
+        "expected MSE / linear": expected.mse / linear.mse,
+        "regions' error / copy": expected.over_copy["sbr_error"].value,
+        "striatum's error / copy": expected.over_copy["striatum_error"].value,
+        "coverage": metrics.coverage["regions"].value,
+        "forecast % per 100 mg": 100 * metrics.forecast_dose_slope,
+        **{name: ratio.value for name, ratio in metrics.draw_over_truth.items()},
+    }
+
+
+def main(out):
+    new = make_cohort(out / "new", NEW_SEED)
+    print("Noise floor over copying: MSE {:.3f}, regions {:.3f}".format(*noise_floor(out / "new")))
+    scores = {"test": [], "new": []}
+    for seed in SEEDS:
+        folder = out / f"seed-{seed}"
+        tcd_fast.train(make_cohort(folder, seed), folder / "run", preset="tiny", seed=seed)
+        for name, cohort in (("test", folder / "cohort"), ("new", new)):
+            metrics = tcd_fast.evaluate(
+                folder / "run", cohort, folder / name, all_unseen=name == "new"
+            )
+            scores[name].append(figures(metrics))
+            print(f"Seed {seed}: {metrics.verdict}", flush=True)
+        print(metrics.dose_association)
+    for name, rows in scores.items():
+        print(f"\n{name} patients: each seed, then the mean")
+        for figure in rows[0]:
+            values = [row[figure] for row in rows]
+            print(f"{figure:26}", *(f"{value:7.3f}" for value in (*values, np.mean(values))))
+    for seed in NULL_SEEDS:
+        # The association is fitted before the U-Net, so the length of training has no bearing.
+        folder = out / f"no-effect-{seed}"
+        tcd_fast.train(make_cohort(folder, seed, 0), folder / "run", preset="tiny", max_steps=20)
+        metrics = tcd_fast.evaluate(folder / "run", folder / "cohort", folder / "test", steps=1)
+        print(f"No effect, seed {seed}: {metrics.dose_association} {metrics.verdict}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]))

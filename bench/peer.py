@@ -26,7 +26,8 @@ class Peer(torch.nn.Module):
 
     def forward(self, noisy, timesteps, conditions, treatment):
         if self.config.anchored:
-            noisy = noisy * self.levels[timesteps, 0].view(-1, 1, 1, 1)
+            alpha = self.levels[timesteps, :1]
+            noisy, treatment = noisy * alpha[..., None, None], treatment * alpha
         dtype, patch = self.unet.dtype, self.config.unet.patch
         images = torch.cat([noisy, conditions], 1).to(dtype)
         images = F.pixel_unshuffle(images, patch) if patch > 1 else images

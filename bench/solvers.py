@@ -10,7 +10,7 @@ import numpy as np
 
 from tcd_fast.data.cohort import Cohort
 from tcd_fast.forecast.predictor import Case, Predictor, Settings
-from tcd_fast.model.device import chosen
+from tcd_fast.model.device import choose
 from tcd_fast.model.run import Run
 
 STEPS = {"ddim": (50, 250), "dpmpp": (15, 20, 25, 30, 35, 40, 45, 50)}
@@ -19,18 +19,17 @@ STEPS = {"ddim": (50, 250), "dpmpp": (15, 20, 25, 30, 35, 40, 45, 50)}
 def main(run_folder, cohort_folder):
     test = Cohort.load(cohort_folder).split("test")
     cases = [Case(str(i), test.screening[i], tuple(test.doses[i])) for i in range(2)]
-    with chosen() as device:
-        predictor = Predictor(Run.load(run_folder).model, device)
+    predictor = Predictor(Run.load(run_folder).model, choose())
 
-        def draws(solver, steps):
-            return np.stack([f.draws for f in predictor(cases, Settings(steps, solver=solver))])
+    def draws(solver, steps):
+        return np.stack([f.draws for f in predictor(cases, Settings(steps, solver=solver))])
 
-        solution = draws("ddim", 1000)
-        print("Root mean square distance from 1000 DDIM steps, in thousandths of an uptake ratio")
-        for solver, counts in STEPS.items():
-            for steps in counts:
-                distance = np.sqrt(np.mean((draws(solver, steps) - solution) ** 2))
-                print(f"{solver:6}{steps:4}{1000 * distance:7.2f}", flush=True)
+    solution = draws("ddim", 1000)
+    print("Root mean square distance from 1000 DDIM steps, in thousandths of an uptake ratio")
+    for solver, counts in STEPS.items():
+        for steps in counts:
+            distance = np.sqrt(np.mean((draws(solver, steps) - solution) ** 2))
+            print(f"{solver:6}{steps:4}{1000 * distance:7.2f}", flush=True)
 
 
 if __name__ == "__main__":

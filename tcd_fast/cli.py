@@ -1,26 +1,31 @@
 """The `tcd-fast` command. Each command imports what it needs, so that help comes at once."""
 
+import dataclasses
 import io
 import itertools
+import json
 import os
-import re
 import sys
 import time
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+import tcd_fast
 from tcd_fast import console
 from tcd_fast.errors import InputError, naming
-from tcd_fast.limits import MAX_DRAWS, MAX_SUBJECTS, TIMESTEPS
+from tcd_fast.limits import MAX_DRAWS, MAX_SEED, MAX_SUBJECTS, TIMESTEPS
+
+if TYPE_CHECKING:
+    import torch
 
 DEMO_SUBJECTS = 60
+DEMO_SCENARIOS = ["low=100", "high=500"]
 DEMO_STEPS = 700
-LISTED = 20  # Patients left out who are named on the screen.
 
 app = typer.Typer(
     help="Forecast a Parkinson's patient's DaTscan one year ahead. Research software.",
@@ -30,7 +35,7 @@ app = typer.Typer(
 )
 
 Out = Annotated[Path, Option(help="Folder to write; it must be new or empty.")]
-Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+Seed = Annotated[int, Option(min=0, max=MAX_SEED, help="The same seed gives the same result.")]
 
 
 class Preset(StrEnum):
@@ -44,13 +49,26 @@ class Solver(StrEnum):
     dpmpp = "dpmpp"
 
 
+RunFolder = Annotated[Path, Argument(help="A folder that train wrote.")]
+CohortFolder = Annotated[Path, Argument(help="A folder that prepare wrote.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Steps = Annotated[
+    int | None, Option(min=1, max=TIMESTEPS, help="Steps a draw.", show_default="the run's")
+]
+SolverOption = Annotated[
+    Solver | None, Option(help="dpmpp needs a fifth of the steps.", show_default="the run's")
+]
+
+
 @app.command()
 def demo(
     out: Annotated[Path | None, Option(help="Folder to write.", show_default="a new demo/")] = None,
 ) -> None:
-    """Simulate patients, prepare them, train a tiny model and show a forecast."""
+    """Simulate patients, then prepare, train, forecast and evaluate with a tiny model."""
     from PIL import Image
 
+    from tcd_fast.data.patients import read_patients, row_doses
+    from tcd_fast.report.pages import INDEX_FILE, write_page
     from tcd_fast.report.picture import thumbnail
     from tcd_fast.storage import claim_folder
 
@@ -60,14 +78,18 @@ def demo(
     simulate(out / "download", DEMO_SUBJECTS)
     prepare([out / "download"], out / "cohort")
     train(out / "cohort", out / "run", Preset.tiny, max_steps=DEMO_STEPS)
-    sample(out / "run", out / "forecasts", batch=out / "cohort/test.csv")
-    picture = min(out.glob("forecasts/*/*.png"))
+    row = read_patients(out / "cohort/test.csv", ["scan"])[0]
+    patient = row.path("scan"), ",".join(map(str, row_doses(row))), row.text("subject")
+    sample(out / "run", out / "forecasts", *patient, scenario=DEMO_SCENARIOS)
+    evaluate(out / "run", out / "cohort", out / "evaluation")
+    (picture,) = out.glob("forecasts/*/*.png")
+    write_page(out / INDEX_FILE, "demo.html", True, picture=picture.relative_to(out).as_posix())
     if console.out.color_system:
         console.show_image(thumbnail(Image.open(picture), min(console.out.width, 120)))
         console.out.print("A simulated patient: screening, expected in a year, one possible scan.")
-    console.out.print(f"Picture: {picture}")
+    console.out.print(f"Picture: {picture}\nEverything: {out / INDEX_FILE}")
     if sys.stdout.isatty() and (sys.platform == "darwin" or os.environ.get("DISPLAY")):
-        typer.launch(str(picture))
+        typer.launch(str(out / INDEX_FILE))
 
 
 @app.command()
@@ -88,6 +110,18 @@ def simulate(
 
 
 @app.command()
+def inspect(
+    scan: Annotated[Path, Argument(help="A DaTscan, NIfTI or DICOM.")], as_json: Json = False
+) -> None:
+    """Measure a scan's binding ratios."""
+    found = tcd_fast.inspect_scan(scan)
+    if as_json:
+        console.out.print(json.dumps(dataclasses.asdict(found), indent=2))
+    else:
+        console.show_inspection(found)
+
+
+@app.command()
 def prepare(
     sources: Annotated[list[Path], Argument(help="PPMI folders, or tables of scan pairs.")],
     out: Out,
@@ -100,26 +134,28 @@ def prepare(
     ] = False,
 ) -> None:
     """Pair, align and preprocess scans into a cohort."""
-    from tcd_fast.data import prepare as preparation
+    from tcd_fast.data.prepare import LEFT_OUT_FILE
+    from tcd_fast.report.quality import QUALITY_FILE
 
     with console.progress("Preparing") as advance:
-        cohort, left_out = preparation.prepare(
-            sources, out, log=ledd, seed=seed, keep_untreated=keep_untreated, on_progress=advance
+        cohort, _, left_out = tcd_fast.prepare(
+            sources, out, ledd=ledd, seed=seed, keep_untreated=keep_untreated, on_progress=advance
         )
-    for patient in left_out[:LISTED]:
+    for patient in left_out[: console.LISTED]:
         console.out.print(f"Left out {patient.subject}: {patient.reason}")
     if left_out:
-        console.out.print(f"Left out {len(left_out)} in all: see {out / preparation.LEFT_OUT_FILE}")
+        console.out.print(f"Left out {len(left_out)} in all: see {out / LEFT_OUT_FILE}")
     splits = Counter(member.split for member in cohort.manifest.members)
     console.out.print(
         f"Kept {splits.total()} of {splits.total() + len(left_out)} patients in {out}:"
         f" {splits['train']} train, {splits['validation']} validation, {splits['test']} test"
     )
+    console.out.print(f"Check the scans in {out / QUALITY_FILE}")
 
 
 @app.command()
 def train(
-    cohort: Annotated[Path, Argument(help="A folder that prepare wrote.")],
+    cohort: CohortFolder,
     out: Out,
     preset: Annotated[
         Preset | None, Option(help="tiny suits a CPU; the others need a GPU.", show_default="base")
@@ -131,30 +167,29 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
 ) -> None:
     """Train a model on a cohort."""
-    from tcd_fast.config import PRESETS
-    from tcd_fast.data.cohort import Cohort
-    from tcd_fast.model import device
-    from tcd_fast.model.run import RunManifest
-    from tcd_fast.training import loop
+    from tcd_fast.report.pages import INDEX_FILE
 
-    settings = RunManifest.read(out).config if resume and not preset else PRESETS[preset or "base"]
-    if config:
-        settings = settings.updated_from(config)
-    options = {"max_steps": max_steps, "batch_size": batch_size, "seed": seed}
-    settings = settings.updated({"training": {k: v for k, v in options.items() if v is not None}})
-    started, data = time.monotonic(), Cohort.load(cohort)
-    with device.chosen() as where, console.progress("Training") as advance:
-        console.out.print(f"Device: {device.describe(where)}")
-        display = console.TrainingDisplay(advance)
-        loop.train(data, out, settings, where, resume=resume, on_status=display)
-    console.out.print(
-        f"The run in {out} is complete ({console.duration(time.monotonic() - started)})"
-    )
+    started = time.monotonic()
+    _start_device()
+    with console.progress("Training") as advance:
+        tcd_fast.train(
+            cohort,
+            out,
+            preset=preset,
+            config=config,
+            max_steps=max_steps,
+            batch_size=batch_size,
+            seed=seed,
+            resume=resume,
+            on_status=console.TrainingDisplay(advance),
+        )
+    took = console.duration(time.monotonic() - started)
+    console.out.print(f"The run is complete ({took}): see {out / INDEX_FILE}")
 
 
 @app.command()
 def sample(
-    run: Annotated[Path, Argument(help="A folder that train wrote.")],
+    run: RunFolder,
     out: Out,
     scan: Annotated[Path | None, Option(help="A screening scan, NIfTI or DICOM.")] = None,
     ledd: Annotated[
@@ -167,50 +202,72 @@ def sample(
         Path | None, Option(help="A table: subject, scan, ledd_1 ... ledd_12.")
     ] = None,
     draws: Annotated[int, Option(min=0, max=MAX_DRAWS, help="Possible scans to draw.")] = 1,
-    steps: Annotated[
-        int | None, Option(min=1, max=TIMESTEPS, help="Steps a draw.", show_default="the run's")
-    ] = None,
-    solver: Annotated[
-        Solver | None, Option(help="dpmpp needs a fifth of the steps.", show_default="the run's")
-    ] = None,
+    steps: Steps = None,
+    solver: SolverOption = None,
     seed: Seed = 0,
+    scenario: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=D1,...,D12", help="Also forecast under these doses. Repeatable."),
+    ] = None,
 ) -> None:
     """Forecast one scan or a table of them."""
-    from tcd_fast.data.patients import parse_doses
-    from tcd_fast.forecast.batch import Request, forecast_all, read_requests
-    from tcd_fast.forecast.predictor import Predictor, Settings
-    from tcd_fast.model import device
-    from tcd_fast.model.run import Run
-    from tcd_fast.report.forecasts import PAGE_FILE, write_forecasts
-    from tcd_fast.storage import claim_folder
+    from tcd_fast.api import sampling
+    from tcd_fast.api.models import default_subject
+    from tcd_fast.data.patients import parse_doses, parse_scenarios
+    from tcd_fast.forecast.batch import Request, read_requests
+    from tcd_fast.report.pages import INDEX_FILE
 
+    scenarios = parse_scenarios(scenario or [])
     if batch and not (scan or ledd or subject):
-        requests = read_requests(batch)
-    elif scan and ledd and not batch:
+        requests = read_requests(batch, scenarios)
+    elif scan and (ledd or scenarios) and not batch:
         with naming("--ledd"):
-            doses = parse_doses(ledd)
-        stem = re.sub(r"(?i)^sub-|\.(nii|nii\.gz|dcm)$", "", scan.name)
-        requests = [Request(subject or stem, scan, doses)]
+            own = {"": parse_doses(ledd)} if ledd else {}
+        requests = [Request(subject or default_subject(scan), scan, own | scenarios)]
     else:
-        raise InputError("give either --scan with --ledd, or --batch alone")
-    trained = Run.load(run)
-    config = trained.manifest.config
-    settings = Settings(steps or config.sampling_steps, draws, seed, solver or config.solver)
-    claim_folder(out)
-    with device.chosen() as where, console.progress("Forecasting") as advance:
-        console.out.print(f"Device: {device.describe(where)}")
-        predictor = Predictor(trained.model, where)
-        results = forecast_all(predictor, requests, settings, advance)
-        burst = predictor.patients_at_once(settings)
-        entries = write_forecasts(out, results, trained.manifest.simulated, burst)
-    failed = [entry for entry in entries if entry.error]
-    for entry in failed:
-        console.err.print(f"No forecast for {entry.subject}: {entry.error}")
-    if len(failed) < len(entries):
-        made = len(entries) - len(failed)
-        console.out.print(f"Forecast {made} of {len(entries)} patients: see {out / PAGE_FILE}")
+        raise InputError("give either --scan with --ledd or --scenario, or --batch")
+    _start_device()
+    model = tcd_fast.load_run(run)
+    with console.progress("Forecasting") as advance:
+        settings = model.settings(draws, steps, solver, seed)
+        entries = sampling.sample(model, requests, out, settings, advance)
+    console.show_entries(entries, model.run.model.association())
+    failed = sum(bool(entry.error) for entry in entries)
+    if made := len(requests) - failed:
+        console.out.print(f"Forecast {made} of {len(requests)} patients: see {out / INDEX_FILE}")
     if failed:
         raise typer.Exit(1)
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    cohort: CohortFolder,
+    out: Out,
+    all_unseen: Annotated[
+        bool, Option("--all-unseen", help="Score every split of a cohort the run has not seen.")
+    ] = False,
+    steps: Steps = None,
+    solver: SolverOption = None,
+    seed: Seed = 0,
+) -> None:
+    """Score a run against baselines on test patients."""
+    from tcd_fast.report.pages import INDEX_FILE
+
+    _start_device()
+    with console.progress("Evaluating") as advance:
+        metrics = tcd_fast.evaluate(
+            run,
+            cohort,
+            out,
+            all_unseen=all_unseen,
+            steps=steps,
+            solver=solver,
+            seed=seed,
+            on_progress=advance,
+        )
+    console.show_metrics(metrics)
+    console.out.print(f"See {out / INDEX_FILE}")
 
 
 @app.command()
@@ -223,9 +280,8 @@ def doctor() -> None:
 
     found = [d for name in ("tcd-fast", "torch", "triton") for d in distributions(name=name)]
     console.out.print(", ".join({f"{package.name} {package.version}": 0 for package in found}))
-    passed = True
-    with device.chosen() as where:
-        console.out.print(f"Device: {device.describe(where)}")
+    passed, where = True, _start_device()
+    with device.working_on(where):
         for check in run_checks(where):
             passed &= check.passed
             console.out.print(
@@ -236,6 +292,17 @@ def doctor() -> None:
         console.out.print("Not checked, with no CUDA device: compiled kernels and graph replay.")
     if not passed:
         raise typer.Exit(1)
+
+
+def _start_device() -> "torch.device":
+    """Names the device, and tunes the process's allocator, which a library should leave alone."""
+    from tcd_fast import _native
+    from tcd_fast.model import device
+
+    _native.keep_freed_memory()
+    with device.working_on(where := device.choose()):
+        console.out.print(f"Device: {device.describe(where)}")
+    return where
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,5 +1,6 @@
 """Every setting of a run, and the three presets."""
 
+import math
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -77,6 +78,10 @@ class TrainingConfig(Section):
     ema_decay: Spread = 0.999
     terminal_share: Share = 0  # Of each batch, trained at zero SNR: the expected image.
     seed: int = Field(default=0, ge=0)
+
+    def steps(self, slices: int) -> int:
+        total = math.ceil(self.epochs * slices / self.batch_size)
+        return min(total, self.max_steps or total)
 
 
 class Config(Section):

@@ -1,6 +1,6 @@
 """What the commands print. Text is never read as markup, since some of it is the user's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -11,9 +11,14 @@ from rich.text import Text
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from tcd_fast.api.scans import Inspection
+    from tcd_fast.evaluation.summary import Metrics
+    from tcd_fast.model.association import Association
+    from tcd_fast.report.forecasts import Entry
     from tcd_fast.training.status import Status
 
 DAY_SECONDS = 86_400
+LISTED = 20  # Patients named on the screen for one reason.
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -45,7 +50,10 @@ class TrainingDisplay:
         if status.stage != self.stage:
             self.stage = status.stage
             resumed = f", from step {status.done}" if status.done > 1 else ""
-            out.print(f"Training the {status.stage}: {status.total} steps{resumed}")
+            if status.stage == "calibration":
+                out.print(f"Calibrating on {status.total} validation patients")
+            else:
+                out.print(f"Training the {status.stage}: {status.total} steps{resumed}")
         self.advance(status.done, status.total)
         if status.loss is None:
             return
@@ -58,6 +66,62 @@ class TrainingDisplay:
             if status.seconds_left > DAY_SECONDS:
                 parts.append("(--preset tiny takes minutes)")
         out.print("  " + "  ".join(parts))
+
+
+def show_inspection(scan: "Inspection") -> None:
+    out.print(f"Binding ratios (region / occipital - 1){' of a simulated scan' * scan.simulated}")
+    out.print(f"{'':10}{'left':>7}{'right':>7}{'asymmetry':>11}")
+    for nucleus, asymmetry in scan.asymmetry.items():
+        left, right = (scan.sbr[f"{nucleus}_{side}"] for side in ("left", "right"))
+        out.print(f"{nucleus:10}{left:7.2f}{right:7.2f}{asymmetry:+11.0%}")
+    out.print(f"{'mean':10}{scan.striatum:7.2f}")
+
+
+def show_entries(entries: Sequence["Entry"], association: "Association | None") -> None:
+    """One patient's figures; of many patients, only what needs attention."""
+    alone = len({entry.subject for entry in entries}) == 1
+    shown = [entry for entry in entries if entry.flags or (alone and not entry.error)]
+    for entry in shown[:LISTED]:
+        screening, expected, low, high = (
+            entry.figures[f"striatum_{part}"]
+            for part in ("screening", "expected", "change_low", "change_high")
+        )
+        name = f"{entry.subject} ({entry.scenario})" if entry.scenario else entry.subject
+        out.print(
+            f"{name}: striatal binding ratio"
+            f" {screening:.2f}, expected {expected:.2f} (90% interval of the change {low:+.2f} to"
+            f" {high:+.2f})"
+        )
+        for flag in entry.flags:
+            out.print(f"  Extrapolated: {flag}")
+    if shown[LISTED:]:
+        out.print(f"And {len(shown) - LISTED} more, in the table.")
+    if any(entry.scenario for entry in entries):
+        out.print(f"Scenarios show an association, not an effect of treatment. {association or ''}")
+    for entry in entries:
+        if entry.error:
+            err.print(f"No forecast for {entry.subject}: {entry.error}")
+
+
+def show_metrics(metrics: "Metrics") -> None:
+    kind = " (simulated patients, or a model trained on them)" * metrics.simulated
+    out.print(f"{len(metrics.subjects)} held-out patients{kind}")
+    if metrics.passed_over:
+        out.print(f"{metrics.passed_over} more were seen by the run, and are not scored")
+    out.print(
+        f"{'':14}{'MSE':>9}{'of copy':>9}{'MAE':>8}{'SSIM':>7}{'SBR error':>11}{'of copy':>9}"
+    )
+    for name, m in metrics.methods.items():
+        out.print(
+            f"{name:14}{m.mse:9.5f}{m.over_copy['mse'].value:9.3f}{m.mae:8.4f}{m.ssim:7.3f}"
+            f"{m.sbr_error:11.3f}{m.over_copy['sbr_error'].value:9.3f}"
+        )
+    out.print(metrics.verdict)
+    out.print(
+        f"The 90% intervals cover {metrics.coverage['regions'].value:.0%} of regional ratios."
+    )
+    if metrics.dose_association:
+        out.print(str(metrics.dose_association))
 
 
 def show_image(image: "Image") -> None:

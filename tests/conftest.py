@@ -9,11 +9,9 @@ if not torch.cuda.is_available():
 
 from hypothesis import settings
 
-from tcd_fast.config import TINY
+import tcd_fast
 from tcd_fast.data.cohort import Cohort
-from tcd_fast.data.prepare import prepare
 from tcd_fast.data.simulator.download import simulate
-from tcd_fast.training.loop import train
 from tcd_kernels import use_backend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -45,7 +43,7 @@ def public():
 @pytest.fixture(scope="session")
 def download(tmp_path_factory):
     folder = tmp_path_factory.mktemp("download")
-    simulate(folder, 14, seed=1)
+    simulate(folder, 14)
     return folder
 
 
@@ -57,7 +55,7 @@ def scan_path(download):
 @pytest.fixture(scope="session")
 def cohort_folder(download, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cohort")
-    prepare([download], folder)
+    tcd_fast.prepare([download], folder)
     return folder
 
 
@@ -67,8 +65,13 @@ def cohort(cohort_folder):
 
 
 @pytest.fixture(scope="session")
-def run_folder(cohort, tmp_path_factory):
+def run_folder(cohort_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    config = TINY.updated({"sampling_steps": 3, "training": {"max_steps": 30, "batch_size": 4}})
-    train(cohort, folder, config, torch.device("cpu"))
+    settings = {"preset": "tiny", "config": {"sampling_steps": 3}, "device": "cpu"}
+    tcd_fast.train(cohort_folder, folder, max_steps=30, batch_size=4, **settings)
     return folder
+
+
+@pytest.fixture(scope="session")
+def model(run_folder):
+    return tcd_fast.load_run(run_folder, "cpu")

@@ -1,4 +1,5 @@
 import ast
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import tcd_fast
 from tcd_fast import cli
 from tcd_fast.data.tables import read_table, write_table
 from tcd_fast.evaluation import doctor
+from tests.support.pages import assert_pages_stand_alone
 
 
 @pytest.fixture
@@ -36,9 +38,11 @@ def test_the_demo(command, monkeypatch):
     Path("demo").mkdir()
     printed = command("demo")
     assert "Kept 4 of 4" in printed and "validation loss" in printed
-    picture = Path(printed.split("Picture: ")[1].strip())
+    picture = Path(printed.split("Picture: ")[1].splitlines()[0])
     assert picture.parts[0] == "demo-2"
     assert np.asarray(Image.open(picture)).std() > 50
+    assert "Too few patients (1)" in printed and "not an effect of treatment" in printed
+    assert_pages_stand_alone(Path("demo-2"))
     assert "is complete" in command("train", "demo-2/cohort", "--out", "demo-2/run", "--resume")
 
 
@@ -56,7 +60,31 @@ def test_the_real_template(command, run_folder, public):
     beneath = resample_from_to(nib.load(template), expected, order=0).get_fdata()
     assert np.corrcoef(beneath.ravel(), expected.get_fdata().ravel())[0, 1] > 0.93
     (row,) = read_table(Path("out/forecasts.csv"), ["subject"])
-    assert 0.6 < row.number("roi_sbr_expected") / row.number("roi_sbr_screening") < 1
+    assert 0.6 < row.number("striatum_expected") / row.number("striatum_screening") < 1
+    assert "noise" in row.text("flags")
+    found = json.loads(command("inspect", template, "--json"))
+    assert found["sbr"]["putamen_left"] == pytest.approx(row.number("putamen_left_screening"), 1e-3)
+    assert f"{found['sbr']['caudate_right']:.2f}" in command("inspect", template)
+
+
+def test_scenarios(command, run_folder, scan_path, model):
+    doses = ["--ledd", 300, "--scenario", "same=300", "--scenario", "very high=5000"]
+    printed = command(
+        "sample", run_folder, "--scan", scan_path, "--subject", "a", *doses, "--out", "out"
+    )
+    assert "not an effect of treatment" in printed and "5000 is outside the training" in printed
+    rows = read_table(Path("out/forecasts.csv"), ["subject"])
+    assert [(row.text("scenario"), "dose" in row.text("flags")) for row in rows] == [
+        ("", False),
+        ("same", False),
+        ("very high", True),
+    ]
+    own, same = (
+        nib.load(f"out/sub-a/sub-a{s}_desc-draw1_spect.nii.gz") for s in ("", "_scenario-same")
+    )
+    np.testing.assert_allclose(own.get_fdata(), same.get_fdata(), atol=1e-5)
+    called = model.forecast(scan_path, 300, subject="a").draws[0]
+    np.testing.assert_allclose(own.get_fdata(), called.get_fdata(), atol=0.01)
 
 
 def test_bad_rows_cost_no_one_else_and_ids_stay_text(command, run_folder, scan_path):
@@ -76,7 +104,7 @@ def test_bad_rows_cost_no_one_else_and_ids_stay_text(command, run_folder, scan_p
     folders = sorted(path.parent.name for path in Path().rglob("*.nii.gz"))
     assert folders == ["sub-%3D1%2B1", "sub-..%2F%3Cb%3E%5Bred%5D"]
     page = Path("out/index.html").read_text()
-    assert "<b>" not in page and "simulated patients" in page and 'src="sub-%253D1' in page
+    assert "<b>" not in page and "simulated patients" in page and 'href="sub-%253D1' in page
     assert "\n'=1+1," in Path("out/forecasts.csv").read_text()
 
 
@@ -89,6 +117,7 @@ def test_nothing_is_overwritten(command, download, cohort_folder, run_folder, sc
         ["prepare", download],
         ["train", cohort_folder, "--preset", "tiny"],
         ["sample", run_folder, "--scan", scan_path, "--ledd", 0],
+        ["evaluate", run_folder, cohort_folder],
     ]:
         for out in ("out", "out/mine"):
             assert "already exists" in command(*arguments, "--out", out, status=1)
@@ -114,6 +143,10 @@ def test_mistakes_are_explained_and_leave_nothing(command, cohort_folder, run_fo
         (["sample", cohort_folder, *one[2:], 1], "not a run folder"),
         (["sample", run_folder, "--scan", "typo.toml", "--ledd", 1], "typo.toml: is neither DICOM"),
         ([*one, "1,2,3"], "--ledd: has 3 doses"),
+        ([*one, 1, "--scenario", "300"], "write NAME="),
+        ([*one, 1, "--scenario", "../a=300"], "write NAME="),
+        ([*one, 1, "--scenario", "a=1", "--scenario", "A=2"], "A=2: its name is repeated"),
+        (["evaluate", run_folder, run_folder], "not a cohort folder"),
         ([*one, "inf"], "--ledd: 'inf' is not a number"),
     ]:
         assert message in command(*arguments, "--out", "out", status=1)
@@ -136,7 +169,8 @@ def test_doctor(command, monkeypatch):
 def test_help_and_data_preparation_import_no_framework():
     for module, absent in [
         ("cli", {"numpy", "torch"}),
-        ("data.prepare", {"torch"}),
+        ("api.cohorts", {"torch"}),
+        ("api.scans", {"torch"}),
         ("training.loop", {"triton"}),
     ]:
         script = f"import sys, tcd_fast.{module}; print(*sys.modules)"
@@ -147,7 +181,7 @@ def test_help_and_data_preparation_import_no_framework():
 
 def test_imports_point_one_way():
     rank = {"data": 1, "config": 2, "model": 3, "training": 4, "forecast": 4, "evaluation": 5}
-    rank |= {"report": 6, "console": 7, "cli": 8, "__main__": 9}
+    rank |= {"report": 6, "api": 7, "__init__": 8, "console": 8, "cli": 9, "__main__": 10}
     root = Path(tcd_fast.__file__).parent
     for path in root.rglob("*.py"):
         own = path.relative_to(root).parts[0].removesuffix(".py")

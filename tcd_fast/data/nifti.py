@@ -16,10 +16,11 @@ from tcd_fast.errors import InputError
 SUFFIXES = (".nii", ".nii.gz")
 
 
-def read_nifti(path: Path) -> Scan:
+def read_nifti(source: Path | nib.Nifti1Image) -> Scan:
     try:
-        image = nib.load(path)
+        image = nib.load(source) if isinstance(source, Path) else source
         assert isinstance(image, nib.Nifti1Image)
+        affine = image.header.get_best_affine() if image.affine is None else image.affine
         shape = tuple(length for length in image.shape if length != 1)
         if len(shape) != 3:
             raise InputError(f"has shape {image.shape}; a scan is one 3D volume")
@@ -31,10 +32,8 @@ def read_nifti(path: Path) -> Scan:
             raise InputError("its qform and sform disagree about left and right")
         if image.get_data_dtype().kind not in "iuf":
             raise InputError("holds colours or complex numbers, not counts")
-        check_header(shape, image.affine)
-        return Scan(
-            np.asarray(image.get_fdata(dtype="f4"), np.float32).reshape(shape), image.affine
-        )
+        check_header(shape, affine)
+        return Scan(np.asarray(image.dataobj).astype(np.float32).reshape(shape), affine)
     except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"is truncated or not a NIfTI file ({cause})") from error
@@ -45,8 +44,8 @@ def _sides_conflict(header: nib.Nifti1Header) -> bool:
     return len({np.linalg.det(form) > 0 for form in forms if form is not None}) > 1
 
 
-def write_nifti(path: Path, slab: Image, affine: Matrix, description: str) -> None:
-    """Write a (slice, row, column) slab as float32, in the axis order of MNI images (LAS)."""
+def slab_image(slab: Image, affine: Matrix, description: str) -> nib.Nifti1Image:
+    """A (slice, row, column) slab as float32, in the axis order of MNI images (LAS)."""
     stored_to_slab = grid.compose(
         np.array([[0.0, 0, 1], [0, -1, 0], [1, 0, 0]]), np.array([0.0, slab.shape[1] - 1, 0])
     )
@@ -54,4 +53,4 @@ def write_nifti(path: Path, slab: Image, affine: Matrix, description: str) -> No
     image.set_qform(image.affine, code="aligned")
     image.header.set_xyzt_units("mm")
     image.header["descrip"] = description
-    image.to_filename(path)
+    return image

@@ -11,7 +11,8 @@ from tcd_fast.errors import InputError, naming
 
 MONTHS = 12
 MAX_DOSE = 10_000  # mg a day.
-MAX_FOLDER_NAME = 200
+MAX_FOLDER_NAME = 128
+SCENARIO_NAME = r"[A-Za-z0-9_ +.%-]{1,30}"
 DOSE_COLUMNS = tuple(f"ledd_{month}" for month in range(1, MONTHS + 1))
 
 Doses = tuple[float, ...]  # LEDD in mg a day, for months 1 to 12.
@@ -46,6 +47,22 @@ def check_doses(doses: Sequence[float]) -> Doses:
 
 def parse_doses(text: str) -> Doses:
     return check_doses([parse_number(part.strip()) for part in text.split(",")])
+
+
+def parse_scenarios(texts: Iterable[str]) -> dict[str, Doses]:
+    """From `NAME=D1,...,D12`."""
+    scenarios: dict[str, Doses] = {}
+    for text in texts:
+        name, equals, doses = (part.strip() for part in text.rpartition("="))
+        with naming(f"--scenario {text}"):
+            if not equals or not re.fullmatch(SCENARIO_NAME, name):
+                raise InputError(
+                    "write NAME=D1,...,D12, with a name of up to 30 of A-Z a-z 0-9 _+-.% and space"
+                )
+            if name.casefold() in map(str.casefold, scenarios):
+                raise InputError("its name is repeated")
+            scenarios[name] = parse_doses(doses)
+    return scenarios
 
 
 def row_doses(row: Row) -> Doses:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tcd_fast.data import ledd_log, ppmi
 from tcd_fast.data.cohort import Arrays, Cohort, Member, assign_splits
@@ -17,6 +18,7 @@ from tcd_fast.data.patients import (
     row_subject,
     subject_folder,
 )
+from tcd_fast.data.regions import Regions
 from tcd_fast.data.slab import Screening, load_followup, load_screening
 from tcd_fast.data.tables import write_table
 from tcd_fast.errors import InputError, naming
@@ -27,6 +29,12 @@ LEFT_OUT_FILE = "excluded.csv"
 TEST_TABLE = "test.csv"
 
 
+class Prepared(NamedTuple):
+    cohort: Cohort
+    regions: list[Regions]  # Of each member.
+    left_out: list[LeftOut]
+
+
 def prepare(
     sources: Sequence[Path],
     out: Path,
@@ -35,8 +43,8 @@ def prepare(
     seed: int = 0,
     keep_untreated: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> tuple[Cohort, list[LeftOut]]:
-    """Write the cohort to `out`. Returns it, and who was left out and why."""
+) -> Prepared:
+    """Write the cohort to `out`."""
     require_unused(out)
     found = _find_patients(sources, log, keep_untreated)
     pairs = sorted((p for p in found if isinstance(p, Pair)), key=lambda pair: pair.subject)
@@ -45,6 +53,7 @@ def prepare(
 
     arrays = Arrays.empty(len(pairs))
     kept: list[Pair] = []
+    regions = []
     simulated = False
     for done, (pair, images) in enumerate(zip(pairs, map_ahead(_load, pairs), strict=True), 1):
         if isinstance(images, LeftOut):
@@ -56,6 +65,7 @@ def prepare(
             arrays.doses[len(kept)] = pair.doses
             simulated |= screening.simulated
             kept.append(pair)
+            regions.append(screening.regions)
         on_progress(done, len(pairs))
     if not kept:
         reasons = [f"  {patient.subject}: {patient.reason}" for patient in left_out]
@@ -72,7 +82,7 @@ def prepare(
     )
     _write_test_table(out, [pair for pair in kept if splits[pair.subject] == "test"])
     cohort.save(out)
-    return cohort, left_out
+    return Prepared(cohort, regions, left_out)
 
 
 def _find_patients(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from nibabel import affines, orientations
+from nibabel import Nifti1Image, affines, orientations
 from scipy import ndimage
 
 from tcd_fast.data import grid, nifti
@@ -13,15 +13,24 @@ from tcd_fast.data.dicom import read_dicom
 from tcd_fast.data.scan import Scan
 from tcd_fast.errors import InputError
 
+Source = Path | Nifti1Image
 
-def read_scan(path: Path) -> Scan:
+
+def source_name(source: Source) -> str:
+    return str(source) if isinstance(source, Path) else source.get_filename() or "the image"
+
+
+def read_scan(source: Source) -> Scan:
     """Axes (slice, row, column) at 2 mm, over the file's own field of view.
 
     A scan that already has 2 mm voxels along the patient's axes is not interpolated.
     """
-    if not path.is_file():
-        raise InputError("is a folder, not a scan file" if path.is_dir() else "no such file")
-    scan = nifti.read_nifti(path) if is_nifti(path) else read_dicom(path)
+    if isinstance(source, Path) and not source.is_file():
+        raise InputError("is a folder, not a scan file" if source.is_dir() else "no such file")
+    if isinstance(source, Path) and not is_nifti(source):
+        scan = read_dicom(source)
+    else:
+        scan = nifti.read_nifti(source)
     np.nan_to_num(scan.values, copy=False, posinf=0, neginf=0)
     scan = _reorder_axes(scan)
     if np.allclose(scan.affine[:3, :3], grid.AXES, atol=1e-3):

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -13,7 +12,8 @@ from tcd_fast.data.alignment import align
 from tcd_fast.data.grid import Image, Matrix
 from tcd_fast.data.landmarks import Landmarks, find_landmarks
 from tcd_fast.data.preprocess import WEIGHTS, roi_weights, soft_mask
-from tcd_fast.data.reader import read_scan
+from tcd_fast.data.reader import Source, read_scan, source_name
+from tcd_fast.data.regions import Regions, place_regions
 from tcd_fast.errors import InputError, naming
 
 CENTRE = (np.array(grid.SCREENING_SHAPE) - 1) / 2
@@ -28,6 +28,7 @@ class Screening:
     weights: Image  # grid.PLANE: the ROI's loss weights.
     placement: Matrix  # Indices of `values` to the scan's voxels.
     affine: Matrix  # Indices of the forecast slices to the scan's RAS+ millimetres.
+    regions: Regions
     landmarks: Landmarks
     simulated: bool
 
@@ -35,15 +36,11 @@ class Screening:
     def core(self) -> Image:
         return self.values[grid.CORE]
 
-    def binding_ratio(self, slab: Image) -> float:
-        """Mean uptake ratio of forecast slices over the striatal ROI, minus one."""
-        return float(slab[:, self.weights == WEIGHTS[0]].mean()) - 1
 
-
-def load_screening(path: Path) -> Screening:
+def load_screening(source: Source) -> Screening:
     """Moves the scan by whole voxels, so its values are not interpolated."""
-    with naming(path):
-        scan = read_scan(path)
+    with naming(source_name(source)):
+        scan = read_scan(source)
         landmarks = find_landmarks(scan.values)
         placement = grid.translation(np.round(landmarks.centre - CENTRE))
         values = _cut_slab(scan.values, landmarks.air, placement)
@@ -51,13 +48,14 @@ def load_screening(path: Path) -> Screening:
         if weights.max() < WEIGHTS[0]:
             raise InputError("shows no striatum: its slices and their mirror images agree on none")
     affine = scan.affine @ placement @ grid.translation(np.array([grid.MARGIN, 0.0, 0]))
-    return Screening(values, weights, placement, affine, landmarks, scan.simulated)
+    regions = place_regions(values)
+    return Screening(values, weights, placement, affine, regions, landmarks, scan.simulated)
 
 
-def load_followup(path: Path, screening: Screening) -> Image:
+def load_followup(source: Source, screening: Screening) -> Image:
     """The forecast slices of a later scan, aligned with `screening`."""
-    with naming(path):
-        scan = read_scan(path)
+    with naming(source_name(source)):
+        scan = read_scan(source)
         landmarks = find_landmarks(scan.values)
         if np.array_equal(landmarks.coarse, screening.landmarks.coarse):
             raise InputError("is the same image as the screening scan")

@@ -1,10 +1,8 @@
 """Forecasts for scan files. A patient who fails never costs the others their forecasts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from tcd_fast.data.patients import (
     Doses,
@@ -14,17 +12,20 @@ from tcd_fast.data.patients import (
     row_subject,
     subject_folder,
 )
+from tcd_fast.data.reader import Source, source_name
 from tcd_fast.data.slab import Screening, load_screening
 from tcd_fast.errors import InputError, naming
-from tcd_fast.forecast.predictor import Case, Forecast, Predictor, Settings
+from tcd_fast.forecast.outlook import Outlook, interpret
+from tcd_fast.forecast.predictor import Case, Predictor, Settings
+from tcd_fast.model.calibration import Calibration
 from tcd_fast.parallel import map_ahead
 
 
 @dataclass(frozen=True)
 class Request:
     subject: str
-    scan: Path
-    doses: Doses
+    scan: Source
+    regimens: Mapping[str, Doses]  # By scenario name. The patient's own doses have the name "".
     place: str = ""  # The table row it came from.
 
     def __post_init__(self) -> None:
@@ -36,14 +37,15 @@ class Request:
 class Result:
     request: Request
     screening: Screening
-    forecast: Forecast
+    outlooks: dict[str, Outlook]  # As the request's regimens.
 
 
-def read_requests(table: Path) -> list[Request | LeftOut]:
+def read_requests(table: Path, scenarios: Mapping[str, Doses]) -> list[Request | LeftOut]:
     requests: list[Request | LeftOut] = []
     for row in read_patients(table, ["scan"]):
         try:
-            requests.append(Request(row_subject(row), row.path("scan"), row_doses(row), str(row)))
+            regimens = {"": row_doses(row), **scenarios}
+            requests.append(Request(row_subject(row), row.path("scan"), regimens, str(row)))
         except InputError as error:
             requests.append(LeftOut(row_subject(row), str(error)))
     return requests
@@ -51,12 +53,14 @@ def read_requests(table: Path) -> list[Request | LeftOut]:
 
 def forecast_all(
     predictor: Predictor,
+    calibration: Calibration,
     requests: Sequence[Request | LeftOut],
     settings: Settings,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Iterator[Result | LeftOut]:
     """Scans are read on other threads while the model runs. Failures may overtake results."""
-    done, total = 0, len(requests) * (1 + settings.draws * settings.steps)
+    cases = sum(len(request.regimens) for request in requests if isinstance(request, Request))
+    done, total = 0, cases * (1 + settings.draws * settings.steps)
 
     def on_step(slabs: int) -> None:
         nonlocal done
@@ -64,12 +68,22 @@ def forecast_all(
         on_progress(done, total)
 
     def run(group: list[tuple[Request, Screening]]) -> Iterator[Result | LeftOut]:
-        cases = [Case(request.subject, scan.values, request.doses) for request, scan in group]
-        for (request, scan), images in zip(group, predictor(cases, settings, on_step), strict=True):
-            if np.isfinite(images.expected).all() and np.isfinite(images.draws).all():
-                yield Result(request, scan, images)
+        cases = [
+            Case(request.subject, scan.values, doses)
+            for request, scan in group
+            for doses in request.regimens.values()
+        ]
+        forecasts = iter(predictor(cases, settings, on_step))
+        for request, scan in group:
+            outlooks = {
+                name: interpret(next(forecasts), scan.core, scan.regions, doses, calibration)
+                for name, doses in request.regimens.items()
+            }
+            if all(outlook.slabs.finite() for outlook in outlooks.values()):
+                yield Result(request, scan, outlooks)
             else:
-                yield LeftOut(request.subject, f"{request.scan}: its forecast is not finite")
+                reason = f"{source_name(request.scan)}: its forecast is not finite"
+                yield LeftOut(request.subject, reason)
 
     group, size = [], predictor.patients_at_once(settings)
     for loaded in map_ahead(_load, requests, size):

@@ -1,23 +1,30 @@
-"""A patient's forecast as NIfTI files."""
+"""A patient's forecast as NIfTI images."""
 
 from pathlib import Path
+from urllib.parse import quote
 
-from tcd_fast.data.nifti import write_nifti
+from nibabel import Nifti1Image
+
+from tcd_fast.data.grid import Image
+from tcd_fast.data.nifti import slab_image
 from tcd_fast.data.patients import subject_folder
 from tcd_fast.forecast.batch import Result
 
 
-def write_images(out: Path, result: Result, simulated: bool) -> Path:
-    """Returns the patient's folder. `simulated` says that the run was trained on phantoms."""
-    folder = out / subject_folder(result.request.subject)
-    folder.mkdir()
-    draws = result.forecast.draws
-    images = {"expected": result.forecast.expected}
-    images |= {f"draw{number}": draw for number, draw in enumerate(draws, 1)}
-    if len(draws) > 1:
-        images["sd"] = draws.std(0, ddof=1)
-    description = "tcd-fast forecast, uptake ratio" + "; trained on simulated patients" * simulated
-    for name, image in images.items():
-        path = folder / f"{folder.name}_desc-{name}_spect.nii.gz"
-        write_nifti(path, image, result.screening.affine, description)
-    return folder
+def overlay(slab: Image, result: Result, simulated: bool) -> Nifti1Image:
+    """`slab` laid over the input scan. `simulated` says that the run was trained on phantoms."""
+    description = "tcd-fast uptake ratio" + "; model trained on simulated patients" * simulated
+    return slab_image(slab, result.screening.affine, description)
+
+
+def write_images(folder: Path, result: Result, simulated: bool) -> None:
+    for scenario, outlook in result.outlooks.items():
+        stem = subject_folder(result.request.subject)
+        if scenario:
+            stem += f"_scenario-{quote(scenario, safe='')}"
+        slabs = {"expected": outlook.slabs.expected, "sd": outlook.slabs.sd}
+        slabs |= {f"draw{number}": draw for number, draw in enumerate(outlook.slabs.draws, 1)}
+        for name, slab in slabs.items():
+            if slab is not None:
+                path = folder / f"{stem}_desc-{name}_spect.nii.gz"
+                overlay(slab, result, simulated).to_filename(path)

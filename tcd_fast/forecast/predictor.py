@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 from tcd_fast.data import grid
 from tcd_fast.data.grid import Image
 from tcd_fast.data.patients import Doses
+from tcd_fast.errors import InputError
 from tcd_fast.forecast.sampler import Sampler
 from tcd_fast.forecast.solvers import SOLVERS, Plan, ddim
+from tcd_fast.limits import MAX_DRAWS, MAX_SEED, TIMESTEPS
 from tcd_fast.model.device import sampling_dtype
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.graphs import capturer_for
@@ -28,11 +31,18 @@ class Case(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Slabs:
     """Uptake ratios a year after screening."""
 
     expected: Image  # (14, 109, 91)
     draws: Image  # (draws, 14, 109, 91): possible scans, each with its own scan noise.
+
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.expected).all() and np.isfinite(self.draws).all())
+
+    @property
+    def sd(self) -> Image | None:
+        return self.draws.std(0, ddof=1) if len(self.draws) > 1 else None
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,18 @@ class Settings:
     draws: int = 1
     seed: int = 0
     solver: str = "ddim"
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("steps", 1, TIMESTEPS),
+            ("draws", 0, MAX_DRAWS),
+            ("seed", 0, MAX_SEED),
+        ):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or not least <= int(value) <= most:
+                raise InputError(f"{name} must be a whole number from {least} to {most:,}")
+        if self.solver not in SOLVERS:
+            raise InputError(f"solver must be {' or '.join(SOLVERS)}")
 
 
 def slabs_that_fit(free_bytes: int, slab_bytes: int) -> int:
@@ -66,14 +88,14 @@ class Predictor:
         cases: Sequence[Case],
         settings: Settings,
         on_step: Callable[[int], None] = lambda slabs: None,
-    ) -> list[Forecast]:
+    ) -> list[Slabs]:
         """Noise comes from the seed, the subject and the draw's number, never from the batch."""
         expected = self._sample([(case, 0) for case in cases], ddim(1), settings.seed, on_step)
         numbered = [(case, draw + 1) for case in cases for draw in range(settings.draws)]
         plan = SOLVERS[settings.solver](settings.steps)
         draws = self._sample(numbered, plan, settings.seed, on_step)
         draws = draws.reshape(len(cases), settings.draws, grid.SLICES, *grid.PLANE)
-        return [Forecast(*images) for images in zip(expected, draws, strict=True)]
+        return [Slabs(*images) for images in zip(expected, draws, strict=True)]
 
     def _fit_to_memory(self) -> int:
         """Measures half a slab: at a size run later, cuDNN would keep its untuned choice."""
@@ -103,17 +125,16 @@ class Predictor:
     ) -> Image:
         model, device = self.model, self.device
         shape = (grid.SLICES, 1, *model.config.canvas)
-        noise = torch.cat(
-            [torch.randn(shape, generator=stream(seed, case.subject, draw)) for case, draw in slabs]
+        white = (
+            torch.randn(shape, generator=stream(int(seed), c.subject, draw)) for c, draw in slabs
         )
+        noise = torch.cat([model.shape_noise(slab.to(device)) for slab in white])
         scans = torch.from_numpy(np.stack([case.screening for case, _ in slabs])).float().to(device)
-        doses = scans.new_tensor([case.doses for case, _ in slabs])
+        doses = scans.new_tensor(np.array([case.doses for case, _ in slabs]))
         index = torch.arange(len(noise), device=device)
         planes = model.planes(
             scans, model.anchors(scans, doses), index // grid.SLICES, index % grid.SLICES
         )
         conditions, treatment = model.conditions(planes), model.treatment(doses)
-        encoded = self.sampler(
-            noise.to(device), conditions, treatment, plan, lambda: on_step(len(slabs))
-        )
+        encoded = self.sampler(noise, conditions, treatment, plan, lambda: on_step(len(slabs)))
         return model.decode(encoded, planes).view(-1, grid.SLICES, *grid.PLANE).cpu().numpy()

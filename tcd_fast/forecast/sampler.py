@@ -35,7 +35,7 @@ class Step:
 
     def load_window(self, timesteps: Tensor, table: Tensor, treatment: Tensor) -> None:
         self.table[: len(table)] = table
-        self.modulation[: len(table)] = self.model.unet.modulate(timesteps[:, None], treatment)
+        self.modulation[: len(table)] = self.model.modulate(timesteps[:, None], treatment)
         self.position.zero_()
 
     def __call__(self) -> None:

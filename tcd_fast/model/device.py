@@ -5,20 +5,21 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from tcd_fast import _native
 from tcd_fast.errors import InputError
 from tcd_kernels import BackendError, backend_for
 
 
-@contextmanager
-def chosen() -> Iterator[torch.device]:
-    """The CUDA device if there is one, with its failures in the block put in a user's terms.
+def choose(name: str | torch.device | None = None) -> torch.device:
+    """By default the CUDA device if there is one."""
+    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
 
-    For programs, not libraries: it also tunes the allocator of the whole process.
-    """
-    _native.keep_freed_memory()
+
+@contextmanager
+def working_on(device: torch.device) -> Iterator[None]:
+    """Makes `device` the current one, and puts its failures in the block in a user's terms."""
     try:
-        yield torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            yield
     except BackendError as error:
         raise InputError(str(error)) from error
     except torch.OutOfMemoryError as error:

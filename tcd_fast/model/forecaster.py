@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tcd_fast.config import Config
 from tcd_fast.data import grid
 from tcd_fast.model.anchor import Anchor
+from tcd_fast.model.association import Association
 from tcd_fast.model.schedule import noise_levels
 from tcd_fast.model.treatment import TreatmentEncoder
 from tcd_fast.model.unet import UNet
@@ -43,8 +44,15 @@ class Forecaster(nn.Module):
         self, noisy: Tensor, timesteps: Tensor, conditions: Tensor, treatment: Tensor
     ) -> Tensor:
         """The velocity, (N, 1, *canvas)."""
-        modulation = self.unet.modulate(timesteps, treatment)
+        modulation = self.modulate(timesteps, treatment)
         return self.velocity(noisy, self.levels[timesteps, 0], conditions, modulation)
+
+    def modulate(self, timesteps: Tensor, treatment: Tensor) -> Tensor:
+        if self.anchor is not None:
+            # A U-Net learns to recognise patients by their regimens, and so invents associations.
+            # Scaled by α, doses reach the expected image through the anchor alone.
+            treatment = treatment * self.levels[timesteps][..., :1]
+        return self.unet.modulate(timesteps, treatment)
 
     def velocity(
         self, noisy: Tensor, alpha: Tensor, conditions: Tensor, modulation: Tensor
@@ -58,6 +66,15 @@ class Forecaster(nn.Module):
     def anchors(self, screening: Tensor, doses: Tensor) -> Tensor | None:
         return None if self.anchor is None else self.anchor(screening, doses)
 
+    def association(self) -> Association | None:
+        return None if self.anchor is None else self.anchor.dose.estimate()
+
+    def shape_noise(self, noise: Tensor) -> Tensor:
+        """Correlates (14, 1, *canvas) across slices. Each slice's noise stays white and normal."""
+        if self.anchor is None:
+            return noise
+        return (self.anchor.slice_mixing @ noise.flatten(1)).view(noise.shape)
+
     def planes(
         self, screening: Tensor, anchors: Tensor | None, patients: Tensor, slices: Tensor
     ) -> Tensor:
@@ -66,7 +83,7 @@ class Forecaster(nn.Module):
             return screening[patients, slices + grid.MARGIN][:, None].float()
         near = slices[:, None] + torch.arange(NEIGHBOURS, device=slices.device)
         own = [screening[patients[:, None], near], anchors[patients, slices][:, None]]
-        return torch.cat([*own, self.anchor.mean_followup[slices][:, None]], 1)
+        return torch.cat([*own, self.anchor.image.mean_followup[slices][:, None]], 1)
 
     def conditions(self, planes: Tensor) -> Tensor:
         """The U-Net's inputs beside the noisy image, (N, K, *canvas)."""

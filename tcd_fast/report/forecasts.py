@@ -1,66 +1,88 @@
-"""The folder that `sample` writes: images and a picture for each patient, a table and a page."""
+"""The folder that `sample` writes: a folder for each patient, a table and an index."""
 
-from collections.abc import Iterable
-from importlib.resources import files
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
 
-import jinja2
-
-from tcd_fast.data.patients import LeftOut
+from tcd_fast.data.patients import subject_folder
+from tcd_fast.data.regions import MEASURES, NUCLEI
 from tcd_fast.data.tables import write_table
 from tcd_fast.forecast.batch import Result
+from tcd_fast.forecast.outlook import Outlook
 from tcd_fast.forecast.output import write_images
-from tcd_fast.parallel import map_ahead
+from tcd_fast.model.run import Run
+from tcd_fast.report.pages import INDEX_FILE, notice, write_page
+from tcd_fast.report.patient import write_patient
 from tcd_fast.report.picture import draw_forecast
 
 TABLE_FILE = "forecasts.csv"
-PAGE_FILE = "index.html"
+RATIO_PARTS = ("screening", "expected", "change", "change_low", "change_high")
+FIGURES = (
+    "mean_ledd",
+    *(f"{measure}_{part}" for measure in MEASURES for part in RATIO_PARTS),
+    *(f"{nucleus}_asymmetry_{when}" for when in RATIO_PARTS[:2] for nucleus in NUCLEI),
+)
 
 
-class Entry(NamedTuple):
-    """A row of forecasts.csv."""
+@dataclass(frozen=True)
+class Entry:
+    """A row of forecasts.csv: a patient under one regimen, or a patient with no forecast."""
 
     subject: str
+    scenario: str = ""
     error: str = ""
-    mean_ledd: float | None = None
-    roi_sbr_screening: float | None = None
-    roi_sbr_expected: float | None = None
+    flags: list[str] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)  # By the names in FIGURES.
+    page: str = ""  # Relative to the output folder.
     picture: str = ""
 
 
-def write_forecasts(
-    out: Path, results: Iterable[Result | LeftOut], simulated: bool, burst: int
-) -> list[Entry]:
-    """Files are written on other threads while `results` computes its next `burst` of them."""
-    notice = "The model was trained on simulated patients. " * simulated + (
-        "Research use only. Doses enter as an association, not as an effect of treatment."
+def write_result(folder: Path, result: Result, run: Run) -> list[Entry]:
+    """Fills `folder`, which is to take the patient's folder name."""
+    subject, screening = result.request.subject, result.screening
+    name, simulated = subject_folder(subject), run.manifest.simulated or screening.simulated
+    page, picture = f"{name}_report.html", f"{name}_forecast.png"
+    write_images(folder, result, run.manifest.simulated)
+    scan = screening.core, screening.regions
+    write_patient(folder / page, run, subject, *scan, result.outlooks, simulated=simulated)
+    sheet = draw_forecast(name, screening.core, result.outlooks, notice(simulated))
+    sheet.save(folder / picture, compress_level=1)
+    return [
+        Entry(subject, scenario, "", o.flags, _figures(o), f"{name}/{page}", f"{name}/{picture}")
+        for scenario, o in result.outlooks.items()
+    ]
+
+
+def write_index(out: Path, entries: Sequence[Entry], run: Run) -> None:
+    header = ["subject", "scenario", "error", "flags", *FIGURES, "page", "picture"]
+    rows = (
+        [
+            e.subject,
+            e.scenario,
+            e.error,
+            "; ".join(e.flags),
+            *map(e.figures.get, FIGURES),
+            e.page,
+            e.picture,
+        ]
+        for e in entries
+    )
+    write_table(out / TABLE_FILE, header, rows)
+    write_page(
+        out / INDEX_FILE,
+        "forecasts.html",
+        run.manifest.simulated,
+        entries=entries,
+        measures=MEASURES,
+        association=run.model.association(),
     )
 
-    def write(result: Result | LeftOut) -> Entry:
-        if isinstance(result, LeftOut):
-            return Entry(result.subject, result.reason)
-        folder = write_images(out, result, simulated)
-        dose = fmean(result.request.doses)
-        slabs = (result.screening.core, result.forecast.expected)
-        before, after = (round(result.screening.binding_ratio(slab), 4) for slab in slabs)
-        title = (
-            f"{folder.name}     mean LEDD {dose:.0f} mg a day     "
-            f"ROI binding ratio {before:.2f}, expected {after:.2f}"
-        )
-        picture = f"{folder.name}/{folder.name}_forecast.png"
-        sheet = draw_forecast(result, title, f"Uptake relative to occipital. {notice}")
-        sheet.save(out / picture, compress_level=1)
-        return Entry(result.request.subject, "", round(dose, 2), before, after, picture)
 
-    entries = list(map_ahead(write, results, burst))
-    if (
-        len(entries) == 1 and entries[0].error
-    ):  # Nothing to keep: leave the folder free for a retry.
-        return entries
-    write_table(out / TABLE_FILE, Entry._fields, entries)
-    template = files(__package__).joinpath("forecasts.html").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True).render(entries=entries, notice=notice)
-    (out / PAGE_FILE).write_text(page, encoding="utf-8")
-    return entries
+def _figures(outlook: Outlook) -> dict[str, float]:
+    values = [fmean(outlook.doses)]
+    for ratio in outlook.ratios.values():
+        values += [ratio.screening, ratio.expected, ratio.change, *ratio.change_interval]
+    for nuclei in outlook.asymmetry.values():
+        values += nuclei.values()
+    return {name: round(value, 4) for name, value in zip(FIGURES, values, strict=True)}

@@ -1,14 +1,15 @@
 """One patient's forecast as a sheet of slices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
 from tcd_fast.data import grid
-from tcd_fast.forecast.batch import Result
+from tcd_fast.forecast.outlook import Outlook
+from tcd_fast.report.slices import CHANGE, Scale, uptake_scale
 
 SHOWN_SLICES = (2, 4, 6, 8, 10, 12)
 ZOOM = 2
@@ -19,20 +20,31 @@ LEFT, TOP, RIGHT, BOTTOM = 96, 64, 84, 34
 class Strip(NamedTuple):
     label: str
     slab: grid.Image
-    colours: str
-    low: float
-    high: float
+    scale: Scale
 
 
-def draw_forecast(result: Result, title: str, footnote: str) -> Image.Image:
-    """Rows for screening, expected image, first draw and change. The right side is on the left."""
-    strips = _strips(result)
+def draw_forecast(
+    name: str, screening: grid.Image, outlooks: Mapping[str, Outlook], footnote: str
+) -> Image.Image:
+    """Screening, expected image, first draw and change under the first regimen, a row each."""
+    scenario, outlook = next(iter(outlooks.items()))
+    ratio, strips = outlook.ratios["striatum"], _strips(screening, outlook)
+    title = (
+        f"{name}  {scenario}     mean LEDD {fmean(outlook.doses):.0f} mg a day     striatal binding"
+        f" ratio {ratio.screening:.2f}, expected {ratio.expected:.2f} (90%: {ratio.low:.2f} to"
+        f" {ratio.high:.2f}){'     OUTSIDE THE TRAINING RANGE' * bool(outlook.flags)}"
+    )
     width = LEFT + len(SHOWN_SLICES) * TILE_WIDTH + RIGHT
     sheet = Image.new("RGB", (width, TOP + len(strips) * TILE_HEIGHT + BOTTOM), "black")
     pen = ImageDraw.Draw(sheet)
     pen.font = ImageFont.load_default(14)
     pen.text((10, 10), title, font=ImageFont.load_default(17))
-    pen.text((10, sheet.height - 10), footnote, "lightgray", anchor="ld")
+    pen.text(
+        (10, sheet.height - 10),
+        f"Uptake relative to occipital. {footnote}",
+        "lightgray",
+        anchor="ld",
+    )
     for column, index in enumerate(SHOWN_SLICES):
         x = LEFT + column * TILE_WIDTH
         pen.text((x + TILE_WIDTH // 2, TOP - 4), f"slice {grid.FIRST_SLICE + index}", anchor="md")
@@ -42,12 +54,15 @@ def draw_forecast(result: Result, title: str, footnote: str) -> Image.Image:
         y = TOP + row * TILE_HEIGHT
         pen.multiline_text((10, y + TILE_HEIGHT // 2), strip.label, anchor="lm")
         slices = np.hstack(list(strip.slab[list(SHOWN_SLICES)]))
-        sheet.paste(_colour(strip, slices, (width - LEFT - RIGHT, TILE_HEIGHT)), (LEFT, y))
-        ramp = np.linspace(strip.high, strip.low, TILE_HEIGHT)[:, None]
-        sheet.paste(_colour(strip, ramp, (12, TILE_HEIGHT - 32)), (width - RIGHT + 12, y + 16))
+        sheet.paste(coloured(slices, strip.scale, (width - LEFT - RIGHT, TILE_HEIGHT)), (LEFT, y))
+        low, high = strip.scale.low, strip.scale.high
+        ramp = np.linspace(high, low, TILE_HEIGHT)[:, None]
+        sheet.paste(
+            coloured(ramp, strip.scale, (12, TILE_HEIGHT - 32)), (width - RIGHT + 12, y + 16)
+        )
         for share in (0, 0.5, 1):
             at = (width - RIGHT + 30, y + 16 + share * (TILE_HEIGHT - 32))
-            pen.text(at, f"{strip.high + share * (strip.low - strip.high):g}", anchor="lm")
+            pen.text(at, f"{high + share * (low - high):g}", anchor="lm")
     return sheet
 
 
@@ -59,19 +74,19 @@ def thumbnail(sheet: Image.Image, width: int) -> Image.Image:
     return Image.fromarray(tiles).resize((width, width * TILE_HEIGHT // tiles.shape[1]))
 
 
-def _strips(result: Result) -> list[Strip]:
-    screening, expected = result.screening.core, result.forecast.expected
-    scale = ("turbo", 0, float(np.ceil(2 * max(screening.max(), expected.max())) / 2))
-    return [
-        Strip("Screening", screening, *scale),
-        Strip("Expected\nin a year", expected, *scale),
-        *(Strip("One\npossible\nscan", draw, *scale) for draw in result.forecast.draws[:1]),
-        Strip("Expected\nminus\nscreening", expected - screening, "RdBu_r", -1, 1),
-    ]
-
-
-def _colour(strip: Strip, values: np.ndarray, size: Sequence[int]) -> Image.Image:
-    levels = np.clip((values - strip.low) / (strip.high - strip.low), 0, 1) * 255
-    image = Image.fromarray(levels.round().astype(np.uint8)).resize((size[0], size[1]))
-    image.putpalette(colormaps[strip.colours](np.arange(256), bytes=True)[:, :3].tobytes())
+def coloured(values: np.ndarray, scale: Scale, size: tuple[int, int] | None = None) -> Image.Image:
+    image = Image.fromarray(scale.levels(values))
+    image = image.resize(size or image.size)
+    image.putpalette((255 * scale.palette(256)).round().astype(np.uint8).tobytes())
     return image
+
+
+def _strips(screening: grid.Image, outlook: Outlook) -> list[Strip]:
+    expected, draws = outlook.slabs.expected, outlook.slabs.draws
+    scale = uptake_scale(screening, expected)
+    return [
+        Strip("Screening", screening, scale),
+        Strip("Expected\nin a year", expected, scale),
+        *(Strip("One\npossible\nscan", draw, scale) for draw in draws[:1]),
+        Strip("Expected\nminus\nscreening", expected - screening, CHANGE),
+    ]

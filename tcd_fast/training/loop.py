@@ -14,7 +14,7 @@ from tcd_fast.data.tables import write_table
 from tcd_fast.errors import InputError
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.graphs import capturer_for
-from tcd_fast.model.run import WEIGHTS_FILE, RunManifest, save_tensors
+from tcd_fast.model.run import WEIGHTS_FILE, RunManifest, save_tensors, scan_digest
 from tcd_fast.model.seeds import initialising
 from tcd_fast.storage import claim_folder
 from tcd_fast.training.autoencoder import autoencoder_steps, fit_treatment
@@ -39,7 +39,7 @@ def train(
     resume: bool = False,
     on_status: Callable[[Status], None] = lambda status: None,
 ) -> None:
-    """Write a run to `out`. With `resume`, continue the one that is there."""
+    """Write a manifest and weights to `out`. With `resume`, continue the one that is there."""
     manifest = _manifest(cohort, config)
     if resume:
         _require_same_run(out, manifest)
@@ -62,9 +62,7 @@ def train(
         clock = Clock("treatment encoder", autoencoder_steps(config))
         for done, loss in enumerate(fit_treatment(model.treatment, data.doses.cpu(), config), 1):
             on_status(clock.tick(done, loss))
-    total = math.ceil(config.training.epochs * len(data) / config.training.batch_size)
-    total = min(total, config.training.max_steps or total)
-    trainer = Trainer(model, data, total, capturer_for(device))
+    trainer = Trainer(model, data, config.training.steps(len(data)), capturer_for(device))
     _fit_diffusion(trainer, held_out, out, on_status)
     save_tensors(out / WEIGHTS_FILE, trainer.average.state_dict())
     checkpoint.unlink(missing_ok=True)
@@ -98,7 +96,7 @@ def _fit_diffusion(
             if done < total:
                 save_checkpoint(checkpoint, trainer, done, log)
             write_table(out / LOG_FILE, LOG_COLUMNS, [[f"{x:.7g}" for x in row] for row in log])
-            status = clock.line(done, loss, validation)
+            status = clock.line(done, loss, validation)._replace(model=trainer.average)
             saved, losses = time.monotonic(), []
         on_status(status)
 
@@ -114,6 +112,11 @@ def _manifest(cohort: Cohort, config: Config) -> RunManifest:
         simulated=cohort.manifest.simulated,
         training_subjects=[member.subject for member in members if member.split == "train"],
         validation_subjects=validation,
+        scan_digests=[
+            scan_digest(scan)
+            for member, scan in zip(members, cohort.arrays.screening, strict=True)
+            if member.split != "test"
+        ],
         versions={name: version(name) for name in ("tcd-fast", "torch", "numpy")},
     )
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.training.diffusion import Validation
 
 ESTIMATE_STEPS = 30  # The first estimate comes after this many,
@@ -20,6 +21,7 @@ class Status(NamedTuple):
     loss: float | None = None
     seconds_left: float | None = None
     validation: Validation | None = None
+    model: Forecaster | None = None  # The one validated. Training goes on changing it.
 
 
 class Clock:

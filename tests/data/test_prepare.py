@@ -39,7 +39,7 @@ def test_a_table_of_nifti_pairs_gives_the_same_arrays(download, cohort, tmp_path
         ["c", pair[0], pair[0], *[0] * 12],
     ]
     write_table(tmp_path / "pairs.csv", ["subject", "screening", "followup", *DOSE_COLUMNS], rows)
-    made, left_out = prepare([tmp_path / "pairs.csv"], tmp_path / "cohort")
+    made, _, left_out = prepare([tmp_path / "pairs.csv"], tmp_path / "cohort")
     for name, array in vars(made.arrays).items():
         np.testing.assert_array_equal(array, getattr(cohort.arrays[:1], name))
     assert not made.manifest.simulated
@@ -66,14 +66,14 @@ def test_who_is_left_out_and_why(download, cohort, tmp_path):
     scans(folder, 900005)[0].write_bytes(b"")
     add_scan(folder, 900006, "9999-01-01", first)
 
-    made, _ = prepare([folder], tmp_path / "cohort")
+    made, *_ = prepare([folder], tmp_path / "cohort")
     np.testing.assert_array_equal(made.arrays.followup, cohort.arrays.followup[:1])
     rows = read_table(tmp_path / "cohort/excluded.csv", ["reason"])
     reasons = {row.text("subject"): row.text("reason") for row in rows}
     causes = ["no row", "Neupro", "no scan 270 to 550", "neither DICOM", "masked", "phantom"]
     for subject, cause in zip(sorted(reasons), causes, strict=True):
         assert cause in reasons[subject]
-    made, _ = prepare([folder], tmp_path / "untreated", keep_untreated=True)
+    made, *_ = prepare([folder], tmp_path / "untreated", keep_untreated=True)
     assert not made.arrays.doses[1].any()
 
 

@@ -53,7 +53,7 @@ def test_the_left_side_is_at_the_last_columns():
 
 
 def test_a_patient_depends_on_the_seed_alone(scan_path, tmp_path):
-    for seed in (1, 2):
+    for seed in (0, 1):
         simulate(tmp_path / str(seed), 1, seed=seed)
         same = min((tmp_path / str(seed)).rglob("*.dcm")).read_bytes() == scan_path.read_bytes()
-        assert same == (seed == 1)
+        assert same == (seed == 0)

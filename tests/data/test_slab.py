@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from tcd_fast.data import grid
-from tcd_fast.data.nifti import write_nifti
+from tcd_fast.data.nifti import slab_image
 from tcd_fast.data.simulator.camera import acquire, draw_setting
 from tcd_fast.data.slab import load_followup, load_screening, occipital_region
 from tcd_fast.errors import InputError
@@ -38,7 +38,7 @@ def test_any_axis_order_gives_the_same_slab_and_an_overlay(image, screening, axe
     loaded = load_screening(saved(image, tmp_path / "scan.nii"))
     np.testing.assert_allclose(loaded.values, screening.values, atol=1e-5)
 
-    write_nifti(tmp_path / "slab.nii.gz", loaded.core, loaded.affine, "")
+    slab_image(loaded.core, loaded.affine, "").to_filename(tmp_path / "slab.nii.gz")
     written = nib.load(tmp_path / "slab.nii.gz")
     beneath = resample_from_to(image, written, order=0).get_fdata()[25:65, 30:90]
     ratio = written.get_fdata()[25:65, 30:90] / beneath
@@ -115,8 +115,8 @@ def test_other_voxel_sizes_are_resampled_in_place(image, tmp_path):
     fine = load_screening(saved(image, tmp_path / "fine.nii"))
     coarse = load_screening(saved(resample_to_output(image, (3, 3, 3.5)), tmp_path / "coarse.nii"))
     assert np.abs(coarse.affine - fine.affine).max() <= grid.VOXEL_MM
-    assert coarse.binding_ratio(coarse.core) == pytest.approx(
-        fine.binding_ratio(fine.core), rel=0.1
+    assert coarse.regions.ratios(coarse.core) == pytest.approx(
+        fine.regions.ratios(fine.core), rel=0.1
     )
 
 

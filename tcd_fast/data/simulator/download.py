@@ -12,10 +12,11 @@ from pydicom.uid import ExplicitVRLittleEndian, NuclearMedicineImageStorage, gen
 from tcd_fast.data import dicom, grid
 from tcd_fast.data.ledd_log import Medication
 from tcd_fast.data.patients import DOSE_COLUMNS
-from tcd_fast.data.simulator.camera import acquire, draw_setting
+from tcd_fast.data.simulator.camera import Setting, acquire, draw_setting
 from tcd_fast.data.simulator.patient import Patient, draw_patient
 from tcd_fast.data.tables import write_table
 from tcd_fast.errors import InputError
+from tcd_fast.limits import MAX_SUBJECTS
 from tcd_fast.parallel import map_ahead
 from tcd_fast.storage import claim_folder
 
@@ -37,20 +38,20 @@ def simulate(
     dose_effect: float = 1.0,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> None:
-    """Write `PPMI/`, the LEDD log and `truth.csv`. A patient depends on seed and number alone."""
+    """Write `PPMI/`, the LEDD log and `truth.csv`. Each seed has its own subject numbers."""
     if not math.fabs(dose_effect) <= MAX_DOSE_EFFECT:
         raise InputError(f"--dose-effect must be from -{MAX_DOSE_EFFECT} to {MAX_DOSE_EFFECT}")
     claim_folder(out)
 
     def scan_patient(subject: int) -> Patient:
-        rng = np.random.default_rng([seed, subject])
-        patient, setting = draw_patient(rng, dose_effect), draw_setting(rng)
+        patient, setting, rng = draw_subject(subject, dose_effect)
         for visit, (day, binding) in enumerate(zip(patient.days, patient.binding, strict=True)):
             counts = acquire(setting, binding, rng) * rng.uniform(300, 900)
-            _write_scan(out, subject, 10 * subject + visit, day, counts, seed)
+            _write_scan(out, subject, 10 * subject + visit, day, counts)
         return patient
 
-    numbers = range(FIRST_SUBJECT, FIRST_SUBJECT + subjects)
+    first = FIRST_SUBJECT + seed * (MAX_SUBJECTS + 1)
+    numbers = range(first, first + subjects)
     log, truth = [], []
     for subject, patient in zip(numbers, map_ahead(scan_patient, numbers), strict=True):
         log += [_log_row(subject, i, row) for i, row in enumerate(patient.medications)]
@@ -60,6 +61,12 @@ def simulate(
     write_table(out / LOG_FILE, LOG_COLUMNS, log)
     changes = [f"change_{region}" for region in REGIONS]
     write_table(out / "truth.csv", ["subject", *DOSE_COLUMNS, *changes], truth)
+
+
+def draw_subject(subject: int, dose_effect: float) -> tuple[Patient, Setting, np.random.Generator]:
+    """A subject number decides the patient, the camera and, through the generator, the scans."""
+    rng = np.random.default_rng(subject)
+    return draw_patient(rng, dose_effect), draw_setting(rng), rng
 
 
 def _log_row(subject: int, index: int, medication: Medication) -> list[object]:
@@ -79,9 +86,7 @@ def _log_row(subject: int, index: int, medication: Medication) -> list[object]:
     return [cells.get(column, "") for column in LOG_COLUMNS]
 
 
-def _write_scan(
-    out: Path, subject: int, image_id: int, day: date, counts: grid.Image, seed: int
-) -> None:
+def _write_scan(out: Path, subject: int, image_id: int, day: date, counts: grid.Image) -> None:
     """Multi-frame NM, with its geometry where that format keeps it: in the detector sequence."""
     detector = pydicom.Dataset()
     detector.ImageOrientationPatient = dicom.AXIAL
@@ -93,7 +98,7 @@ def _write_scan(
     scan.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     scan.SOPClassUID = NuclearMedicineImageStorage
     for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
-        setattr(scan, keyword, generate_uid(entropy_srcs=[f"{keyword} {seed} {image_id}"]))
+        setattr(scan, keyword, generate_uid(entropy_srcs=[f"{keyword} {image_id}"]))
     scan.Modality = "NM"
     scan.ImageType = ["DERIVED", "PRIMARY", "RECON TOMO", "EMISSION"]
     scan.Manufacturer = dicom.SIMULATOR

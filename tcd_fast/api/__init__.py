@@ -1,0 +1,1 @@
+"""The calls that programs and the command line make. `tcd_fast` exports them."""

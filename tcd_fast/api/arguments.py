@@ -1,0 +1,38 @@
+"""What the public calls accept, and its conversion to what the rest of the package takes."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from nibabel import Nifti1Image
+
+from tcd_fast.data.patients import Doses, check_doses
+from tcd_fast.data.reader import Source
+from tcd_fast.errors import InputError, naming
+
+PathLike = str | os.PathLike[str]
+ScanLike = PathLike | Nifti1Image
+DosesLike = float | Sequence[float] | np.ndarray
+Progress = Callable[[int, int], None]  # Told how much is done, of how much.
+
+
+def silent(*_: object) -> None:
+    """The default for every callback."""
+
+
+def as_source(scan: ScanLike) -> Source:
+    if isinstance(scan, str | os.PathLike):
+        return Path(scan)
+    if not isinstance(scan, Nifti1Image):
+        raise InputError(f"a scan is a path or a nibabel NIfTI image, not {type(scan).__name__}")
+    return scan
+
+
+def as_doses(ledd: DosesLike, name: str = "ledd") -> Doses:
+    with naming(name):
+        try:
+            doses = np.asarray(ledd, float).squeeze()
+            return check_doses([float(dose) for dose in np.atleast_1d(doses).tolist()])
+        except (TypeError, ValueError) as error:
+            raise InputError("must be one number or twelve") from error

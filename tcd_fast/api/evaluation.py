@@ -1,0 +1,66 @@
+"""Scores a run on held-out patients."""
+
+from pathlib import Path
+
+from tcd_fast.api.arguments import PathLike, Progress, silent
+from tcd_fast.api.models import Model, load_run
+from tcd_fast.data.cohort import Cohort
+from tcd_fast.errors import naming
+from tcd_fast.evaluation.baselines import BASELINES_FILE, Baselines
+from tcd_fast.evaluation.scoring import Scored, Scores, choose_patients, score_patients
+from tcd_fast.evaluation.summary import Metrics, summarise
+from tcd_fast.model.device import working_on
+from tcd_fast.model.run import load_weights
+from tcd_fast.parallel import map_ahead
+from tcd_fast.report.evaluation import page_name, write_evaluation
+from tcd_fast.report.patient import write_patient
+from tcd_fast.storage import claim_folder
+
+
+def evaluate(
+    run: PathLike | Model,
+    cohort: PathLike,
+    out: PathLike,
+    *,
+    all_unseen: bool = False,
+    steps: int | None = None,
+    solver: str | None = None,
+    seed: int = 0,
+    on_progress: Progress = silent,
+) -> Metrics:
+    """Score the cohort's test patients, and write tables and pages to the new folder `out`.
+
+    `all_unseen` scores every split. A patient the run was trained or calibrated on never counts.
+    Returns what `metrics.json` holds.
+    """
+    model, folder = run if isinstance(run, Model) else load_run(run), Path(out)
+    trained, settings = model.run, model.settings(1, steps, solver, seed)
+    data = Cohort.load(Path(cohort))
+    with naming(cohort):
+        patients, passed_over = choose_patients(trained.manifest, data, all_unseen)
+    baselines = load_weights(Baselines(), model.folder / BASELINES_FILE)
+    simulated = trained.manifest.simulated or data.manifest.simulated
+    claim_folder(folder)
+
+    def write(patient: Scored) -> Scores:
+        subject = patient.scores.subject
+        write_patient(
+            folder / page_name(subject),
+            trained,
+            subject,
+            patient.screening,
+            patient.regions,
+            {"": patient.outlook},
+            followup=patient.followup,
+            simulated=simulated,
+        )
+        return patient.scores
+
+    with working_on(model.device):
+        scored = score_patients(
+            trained, model.predictor, baselines, data, patients, settings, on_progress
+        )
+        scores = list(map_ahead(write, scored))
+    metrics = summarise(trained, scores, passed_over, simulated, seed)
+    write_evaluation(folder, metrics, scores)
+    return metrics

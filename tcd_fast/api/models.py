@@ -1,0 +1,120 @@
+"""A trained run, loaded and ready to forecast."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from nibabel import Nifti1Image
+
+from tcd_fast.api.arguments import DosesLike, PathLike, ScanLike, as_doses, as_source
+from tcd_fast.data.patients import Doses, LeftOut
+from tcd_fast.data.reader import Source, source_name
+from tcd_fast.errors import InputError
+from tcd_fast.forecast.batch import Request, forecast_all
+from tcd_fast.forecast.output import overlay
+from tcd_fast.forecast.predictor import Predictor, Settings
+from tcd_fast.model import device as devices
+from tcd_fast.model.calibration import Ratio
+from tcd_fast.model.run import Run
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Images are 91×109×14 float32 ratios to occipital uptake that overlay the input scan."""
+
+    screening: Nifti1Image
+    expected: Nifti1Image  # The point forecast, free of scan noise.
+    draws: Sequence[Nifti1Image]  # Possible scans, each with noise of its own.
+    sd: Nifti1Image | None  # Of two or more draws.
+    ratios: dict[str, Ratio]  # caudate_left, caudate_right, putamen_left, putamen_right, striatum.
+    asymmetry: dict[str, dict[str, float]]  # By "screening" and "expected", then by nucleus.
+    doses: Doses
+    flags: list[str]  # How the scan or the doses lie outside what the run was trained on.
+
+
+class Model:
+    """Get one from `load_run`. It serves one thread at a time."""
+
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.folder, self.device, self.run = folder, device, Run.load(folder)
+        with devices.working_on(device):
+            self.predictor = Predictor(self.run.model, device)
+
+    def forecast(
+        self,
+        scan: ScanLike,
+        ledd: DosesLike,
+        *,
+        draws: int = 1,
+        steps: int | None = None,
+        solver: str | None = None,
+        seed: int = 0,
+        subject: str | None = None,
+    ) -> Forecast:
+        """The scan a year on, given twelve monthly doses in mg a day, or one for all twelve.
+
+        `steps` and `solver` default to the run's. The draws' noise follows from `seed` and
+        `subject`, which defaults to the file's name.
+        """
+        return self.scenarios(
+            scan,
+            {"ledd": ledd},
+            draws=draws,
+            steps=steps,
+            solver=solver,
+            seed=seed,
+            subject=subject,
+        )["ledd"]
+
+    def scenarios(
+        self,
+        scan: ScanLike,
+        regimens: Mapping[str, DosesLike],
+        *,
+        draws: int = 1,
+        steps: int | None = None,
+        solver: str | None = None,
+        seed: int = 0,
+        subject: str | None = None,
+    ) -> dict[str, Forecast]:
+        """`forecast` under each named regimen, with the same noise.
+
+        The differences are associations in the training patients, not effects of treatment.
+        """
+        source, settings = as_source(scan), self.settings(draws, steps, solver, seed)
+        doses = {name: as_doses(ledd, name) for name, ledd in regimens.items()}
+        request = Request(str(subject or default_subject(source)), source, doses)
+        with devices.working_on(self.device):
+            (result,) = forecast_all(self.predictor, self.run.calibration, [request], settings)
+        if isinstance(result, LeftOut):
+            raise InputError(result.reason)
+        simulated = self.run.manifest.simulated
+        return {
+            name: Forecast(
+                overlay(result.screening.core, result, simulated),
+                overlay(outlook.slabs.expected, result, simulated),
+                [overlay(draw, result, simulated) for draw in outlook.slabs.draws],
+                None if (sd := outlook.slabs.sd) is None else overlay(sd, result, simulated),
+                outlook.ratios,
+                outlook.asymmetry,
+                outlook.doses,
+                outlook.flags,
+            )
+            for name, outlook in result.outlooks.items()
+        }
+
+    def settings(self, draws: int, steps: int | None, solver: str | None, seed: int) -> Settings:
+        config = self.run.manifest.config
+        steps = config.sampling_steps if steps is None else steps
+        return Settings(steps, draws, seed, solver or config.solver)
+
+
+def load_run(run: PathLike, device: str | torch.device | None = None) -> Model:
+    """Load a folder that `train` wrote, by default onto the GPU if there is one."""
+    return Model(Path(run), devices.choose(device))
+
+
+def default_subject(source: Source) -> str:
+    return re.sub(r"(?i)^sub-|\.(nii|nii\.gz|dcm)$", "", Path(source_name(source)).name)

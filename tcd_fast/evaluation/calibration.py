@@ -1,0 +1,57 @@
+"""Measures a trained model's errors on the validation patients."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import stdtrit
+
+from tcd_fast.data import grid
+from tcd_fast.data.cohort import Arrays
+from tcd_fast.data.regions import place_regions
+from tcd_fast.data.traits import LABELS, measure_traits
+from tcd_fast.forecast.predictor import Case, Predictor, Settings
+from tcd_fast.model.calibration import COVERAGE, Calibration, error_scale
+
+UPTAKE_BINS = (0.1, 0.3, 0.6, 0.85, 1.2, 1.6, 2.2)
+
+
+def calibrate(
+    predictor: Predictor,
+    training: Arrays,
+    validation: Arrays,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Calibration:
+    """Student's prediction intervals, with the two sides of a nucleus pooled.
+
+    With few patients they are steadier than a quantile, and at 90% they barely depend on the tails.
+    """
+    misses, sums = [], np.zeros((3, len(UPTAKE_BINS) + 1))
+    for start in range(0, len(validation), predictor.slabs):
+        part = validation[start : start + predictor.slabs]
+        cases = [Case("", *patient) for patient in zip(part.screening, part.doses, strict=True)]
+        forecasts = predictor(cases, Settings(steps=1, draws=0))
+        for case, forecast, followup in zip(cases, forecasts, part.followup, strict=True):
+            regions = place_regions(case.screening)
+            expected = regions.ratios(forecast.expected)
+            misses.append((regions.ratios(followup) - expected) / error_scale(expected))
+            uptake = forecast.expected.ravel()
+            bins, squares = np.digitize(uptake, UPTAKE_BINS), (followup.ravel() - uptake) ** 2
+            sums += [np.bincount(bins, term, sums.shape[1]) for term in (None, uptake, squares)]
+        on_progress(len(misses), len(validation))
+
+    variances = np.square(misses).mean(0)
+    variances[:4] = variances[:4].reshape(2, 2).mean(1).repeat(2)
+    voxels, uptake, squares = sums[:, sums[0] > 0]
+    traits = [measure_traits(scan[grid.CORE], place_regions(scan)) for scan in training.screening]
+    return Calibration(
+        patients=len(misses),
+        half_widths=(stdtrit(len(misses), (1 + COVERAGE) / 2) * np.sqrt(variances)).tolist(),
+        voxel_errors=list(zip(uptake / voxels, np.sqrt(squares / voxels), strict=True)),
+        yearly_dose=_range(training.doses.mean(1, dtype=float)),
+        monthly_dose=_range(training.doses),
+        traits={name: _range(np.array([scan[name] for scan in traits])) for name in LABELS},
+    )
+
+
+def _range(values: np.ndarray) -> tuple[float, float]:
+    return float(values.min()), float(values.max())

@@ -1,0 +1,37 @@
+"""A forecast in a reader's terms: binding ratios, their intervals, and reasons for doubt."""
+
+from dataclasses import dataclass
+
+from tcd_fast.data.grid import Image
+from tcd_fast.data.patients import Doses
+from tcd_fast.data.regions import Regions, asymmetry
+from tcd_fast.data.traits import measure_traits
+from tcd_fast.forecast.predictor import Slabs
+from tcd_fast.model.calibration import Calibration, Ratio
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """One patient under one regimen."""
+
+    doses: Doses
+    slabs: Slabs
+    ratios: dict[str, Ratio]
+    flags: list[str]
+
+    @property
+    def asymmetry(self) -> dict[str, dict[str, float]]:
+        """By "screening" and "expected", then by nucleus."""
+        return {
+            when: asymmetry({name: getattr(ratio, when) for name, ratio in self.ratios.items()})
+            for when in ("screening", "expected")
+        }
+
+
+def interpret(
+    slabs: Slabs, screening: Image, regions: Regions, doses: Doses, calibration: Calibration
+) -> Outlook:
+    ratios = calibration.ratios(regions.ratios(screening), regions.ratios(slabs.expected))
+    return Outlook(
+        doses, slabs, ratios, calibration.flags(measure_traits(screening, regions), doses)
+    )

@@ -1,0 +1,77 @@
+"""How striatal binding a year on varies with dose among the training patients.
+
+A pixel loss barely sees the dose, so a network may not learn it. This regression takes each patient
+as one observation, which also says how sure the slope is.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor, nn
+
+DOSE_UNIT = 100  # mg a day.
+CONFIDENCE = 0.99  # A scenario shows the slope to a reader, so a chance one must be rare.
+MIN_PATIENTS = 10
+
+
+@dataclass(frozen=True)
+class Association:
+    """The relative change in binding for each 100 mg a day, with its 99% interval."""
+
+    slope: float
+    low: float
+    high: float
+    found: bool  # The interval leaves out zero.
+
+    def __str__(self) -> str:
+        interval = f"99% interval {self.low:+.1%} to {self.high:+.1%}"
+        if not self.found:
+            return f"The training patients show no association of dose with binding ({interval})."
+        return (
+            f"Among the training patients, each 100 mg a day went with {abs(self.slope):.1%}"
+            f" {'less' if self.slope < 0 else 'more'} striatal binding a year on ({interval})."
+        )
+
+
+class DoseAssociation(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.range = nn.Buffer(torch.zeros(2))  # Of the year's mean dose.
+        self.usual = nn.Buffer(torch.zeros(2))  # That dose, as a line in the striatum's uptake.
+        self.slope = nn.Buffer(torch.zeros(()))
+        self.margin = nn.Buffer(torch.tensor(torch.inf))
+
+    def forward(self, doses: Tensor, uptake: Tensor) -> Tensor:
+        """The relative change in binding, for doses (..., 12). Zero if no association was found."""
+        return (self.slope.abs() > self.margin) * self.slope * self._excess(doses, uptake)
+
+    def fit(self, doses: Tensor, uptake: Tensor, miss: Tensor, brain_miss: Tensor) -> None:
+        """Takes each patient's forecast striatal uptake, and how far the follow-up was from it.
+
+        The miss over the rest of the brain is noise in the reference, and is adjusted for.
+        """
+        yearly, one = doses.mean(1), torch.ones_like(uptake)
+        self.range.copy_(torch.stack(yearly.aminmax()))
+        if len(doses) < MIN_PATIENTS or yearly.std() < 1:
+            return
+        self.usual.copy_(torch.stack([one, uptake], 1).double().pinverse() @ yearly.double())
+        excess = self._excess(doses, uptake)
+        design = torch.stack([excess * (uptake - 1), one, uptake, brain_miss * uptake], 1).double()
+        inverse, freedom = design.pinverse(), len(doses) - design.shape[1]
+        estimate = inverse @ miss.double()
+        variance = (miss - design @ estimate).square().sum() / freedom * inverse[0].square().sum()
+        self.slope.copy_(estimate[0])
+        self.margin.copy_(float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * variance.sqrt())
+
+    def estimate(self) -> Association | None:
+        """None if there were too few patients, or they all had one dose."""
+        slope, margin = float(self.slope), float(self.margin)
+        if margin == torch.inf:
+            return None
+        return Association(slope, slope - margin, slope + margin, abs(slope) > margin)
+
+    def _excess(self, doses: Tensor, uptake: Tensor) -> Tensor:
+        """The dose, held inside the training range, beyond what is usual at that severity."""
+        yearly = doses.mean(-1).clamp(self.range[0], self.range[1])
+        return (yearly - self.usual[0] - self.usual[1] * uptake) / DOSE_UNIT

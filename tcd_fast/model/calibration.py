@@ -1,0 +1,84 @@
+"""What a run knows of its own errors, and of the range of patients it was trained on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from tcd_fast.data.grid import Image, Matrix
+from tcd_fast.data.patients import Doses
+from tcd_fast.data.regions import MEASURES
+from tcd_fast.data.traits import LABELS
+
+COVERAGE = 0.9
+BACKGROUND = 0.5  # A ratio's error grows with this plus the ratio.
+RANGE_MARGIN = 0.15  # Of a trait's range: the next ordinary patient may fall just outside it.
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One region's binding ratio: region ÷ occipital − 1."""
+
+    screening: float
+    expected: float  # A year later.
+    low: float  # The 90% interval for the ratio measured on that scan.
+    high: float
+
+    @property
+    def change(self) -> float:
+        return self.expected - self.screening
+
+    @property
+    def change_interval(self) -> Range:
+        return self.low - self.screening, self.high - self.screening
+
+
+def error_scale(expected: Matrix) -> Matrix:
+    return BACKGROUND + np.maximum(expected, 0)
+
+
+class Calibration(BaseModel):
+    patients: int  # Validation patients behind `half_widths` and `voxel_errors`.
+    half_widths: list[float] = Field(min_length=len(MEASURES), max_length=len(MEASURES))
+    voxel_errors: list[Range] = Field(min_length=1)  # (Expected uptake, root mean square miss.)
+    yearly_dose: Range
+    monthly_dose: Range
+    traits: dict[str, Range]
+
+    def ratios(self, screening: Matrix, expected: Matrix) -> dict[str, Ratio]:
+        """By the names in MEASURES, from arrays in that order."""
+        reach = self.half_widths * error_scale(expected)
+        rows = np.column_stack([screening, expected, expected - reach, expected + reach])
+        return {name: Ratio(*row) for name, row in zip(MEASURES, rows.tolist(), strict=True)}
+
+    def voxel_error(self, expected: Image) -> Image:
+        """How far validation patients' follow-ups were from such an expected uptake."""
+        return np.interp(expected, *np.transpose(self.voxel_errors)).astype(np.float32)
+
+    def flags(self, traits: Mapping[str, float], doses: Doses) -> list[str]:
+        """In what ways a scan and its doses are outside what the run was trained on."""
+        checks = [
+            (LABELS[name], traits[name], bounds, RANGE_MARGIN)
+            for name, bounds in self.traits.items()
+        ]
+        checks += [
+            ("mean dose (mg a day)", fmean(doses), self.yearly_dose, 1e-4),
+            *(
+                ("monthly dose (mg a day)", d, self.monthly_dose, 1e-4)
+                for d in {min(doses), max(doses)}
+            ),
+        ]
+        return [
+            f"{label} {_brief(value)} is outside the training range,"
+            f" {_brief(low)} to {_brief(high)}"
+            for label, value, (low, high), margin in checks
+            if max(low - value, value - high) > margin * (high - low) + 1e-4
+        ]
+
+
+def _brief(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -1,0 +1,65 @@
+"""One patient's page."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tcd_fast.data import grid
+from tcd_fast.data.grid import Image
+from tcd_fast.data.patients import MONTHS
+from tcd_fast.data.regions import MEASURES, Regions, asymmetry
+from tcd_fast.forecast.outlook import Outlook
+from tcd_fast.model.run import Run
+from tcd_fast.report.chart import line_chart
+from tcd_fast.report.pages import write_page
+from tcd_fast.report.slices import CHANGE, UNCERTAINTY, outline, panel, uptake_scale
+
+OWN_DOSES = "as given"
+
+
+def write_patient(
+    path: Path,
+    run: Run,
+    subject: str,
+    screening: Image,
+    regions: Regions,
+    outlooks: Mapping[str, Outlook],
+    *,
+    followup: Image | None = None,
+    simulated: bool,
+) -> None:
+    named = {name or OWN_DOSES: outlook for name, outlook in outlooks.items()}
+    suffixes = {name: f": {name}" * (list(outlooks) != [""]) for name in named}
+    expected, draws, changes, errors = [], [], [], []
+    for name, outlook in named.items():
+        slabs, suffix = outlook.slabs, suffixes[name]
+        expected.append((f"Expected{suffix}", slabs.expected))
+        draws += [(f"One possible scan{suffix}", draw) for draw in slabs.draws[:1]]
+        changes.append((f"Expected − screening{suffix}", slabs.expected - screening))
+        if (sd := slabs.sd) is None:
+            errors.append((f"Typical error{suffix}", run.calibration.voxel_error(slabs.expected)))
+        else:
+            errors.append((f"SD of {len(slabs.draws)} draws{suffix}", sd))
+    images, truth = [("Screening", screening), *expected, *draws], None
+    if followup is not None:
+        images.append(("True follow-up", followup))
+        changes.append(("True − screening", followup - screening))
+        truth = dict(zip(MEASURES, regions.ratios(followup).tolist(), strict=True))
+    uptake = uptake_scale(*(slab for _, slab in images))
+    groups = {uptake: images, CHANGE: changes, UNCERTAINTY: errors}
+    doses = {name: outlook.doses for name, outlook in named.items()}
+    write_page(
+        path,
+        "patient.html",
+        simulated,
+        subject=subject,
+        groups={scale: [panel(*item, scale) for item in items] for scale, items in groups.items()},
+        outline=outline(regions),
+        first_slice=grid.FIRST_SLICE,
+        outlooks=named,
+        suffixes=suffixes,
+        truth=truth,
+        true_asymmetry=truth and asymmetry(truth),
+        association=run.model.association(),
+        calibrated_on=run.calibration.patients,
+        doses=line_chart("Month", range(1, MONTHS + 1), "LEDD (mg a day)", doses),
+    )

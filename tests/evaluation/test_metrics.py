@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage, stats
+
+from tcd_fast.evaluation.bootstrap import Bootstrap
+from tcd_fast.evaluation.metrics import image_metrics, texture
+
+
+def test_metrics_equal_their_definitions(cohort):
+    x, y = cohort.arrays.screening[0, 2:16].astype("f"), cohort.arrays.followup[0].astype("f")
+    weights = np.pad(cohort.arrays.weights[0][3:-3, 3:-3], 3)
+    a, b = (sliding_window_view(i[5].astype(float), (7, 7)).reshape(103, 85, 49) for i in (x, y))
+    ma, mb, c1, c2 = a.mean(-1), b.mean(-1), 0.05**2, 0.15**2
+    covariance = ((a * b).mean(-1) - ma * mb) * 49 / 48
+    ssim = (2 * ma * mb + c1) * (2 * covariance + c2)
+    ssim /= (ma**2 + mb**2 + c1) * (a.var(-1, ddof=1) + b.var(-1, ddof=1) + c2)
+    error = ((2 * x / 5 - 1) - (2 * y / 5 - 1))[5, 3:-3, 3:-3]
+    wanted = [np.average(m, weights=weights[3:-3, 3:-3]) for m in (ssim, abs(error), error**2)]
+    np.testing.assert_allclose(image_metrics(x, y, weights, 5)[:, 5], wanted, rtol=1e-4)
+
+
+def test_texture_tells_a_blur_and_unrelated_slices(cohort):
+    scan, weights = cohort.arrays.followup[0].astype("f"), cohort.arrays.weights[0]
+    own = texture(scan, weights)
+    assert (texture(ndimage.gaussian_filter(scan, 1.5), weights) < 0.85 * own).all()
+    shuffled = texture(scan[np.arange(14) * 5 % 14], weights) / own
+    assert shuffled[1] > 2 and shuffled[[0, 2]] == pytest.approx(1)
+
+
+def test_the_bootstrap_is_paired_and_agrees_with_scipy():
+    rng = np.random.default_rng(0)
+    reference = rng.lognormal(0, 1, 40)
+    values = reference * rng.normal(0.9, 0.05, 40)
+    ours = Bootstrap(40, 0).ratio(values, reference)
+    theirs = stats.bootstrap(
+        (values, reference),
+        lambda a, b, axis: a.sum(axis) / b.sum(axis),
+        paired=True,
+        method="percentile",
+        rng=rng,
+    )
+    assert (ours.low, ours.high) == pytest.approx(tuple(theirs.confidence_interval), abs=0.003)
+    assert Bootstrap(3, 0).mean(values[:3]).low is None
