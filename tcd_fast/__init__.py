@@ -10,6 +10,7 @@ from tcd_fast.errors import InputError
 
 if TYPE_CHECKING:
     from tcd_fast.api.cohorts import prepare
+    from tcd_fast.api.doses import monthly_ledd
     from tcd_fast.api.evaluation import evaluate
     from tcd_fast.api.models import Forecast, Model, load_run
     from tcd_fast.api.scans import Inspection, inspect_scan
@@ -23,12 +24,14 @@ __all__ = [
     "evaluate",
     "inspect_scan",
     "load_run",
+    "monthly_ledd",
     "prepare",
     "train",
 ]
 
 _HOMES = {
     "cohorts": ["prepare"],
+    "doses": ["monthly_ledd"],
     "evaluation": ["evaluate"],
     "models": ["Forecast", "Model", "load_run"],
     "scans": ["Inspection", "inspect_scan"],

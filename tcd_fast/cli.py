@@ -3,11 +3,9 @@
 import dataclasses
 import io
 import itertools
-import json
 import os
 import sys
 import time
-from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -49,6 +47,15 @@ class Solver(StrEnum):
     dpmpp = "dpmpp"
 
 
+class Rule(StrEnum):
+    default = "default"
+    ppmi = "ppmi"
+
+
+RuleOption = Annotated[Rule, Option(help="ppmi keeps the double counting of PPMI's own rule.")]
+KeepUntreated = Annotated[
+    bool, Option("--keep-untreated", help="Take a patient absent from the log as untreated.")
+]
 RunFolder = Annotated[Path, Argument(help="A folder that train wrote.")]
 CohortFolder = Annotated[Path, Argument(help="A folder that prepare wrote.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -111,46 +118,73 @@ def simulate(
 
 @app.command()
 def inspect(
-    scan: Annotated[Path, Argument(help="A DaTscan, NIfTI or DICOM.")], as_json: Json = False
+    scan: Annotated[Path, Argument(help="NIfTI, DICOM, or a series' folder or zip.")],
+    as_json: Json = False,
 ) -> None:
     """Measure a scan's binding ratios."""
     found = tcd_fast.inspect_scan(scan)
     if as_json:
-        console.out.print(json.dumps(dataclasses.asdict(found), indent=2))
+        console.show_json(dataclasses.asdict(found))
     else:
         console.show_inspection(found)
 
 
 @app.command()
+def ledd(
+    log: Annotated[Path, Argument(help="PPMI's LEDD log.")],
+    subject: Annotated[str, Option(help="The patient's number.")],
+    start: Annotated[str, Option(metavar="YYYY-MM", help="The month of the screening scan.")],
+    rule: RuleOption = Rule.default,
+    keep_untreated: KeepUntreated = False,
+    as_json: Json = False,
+) -> None:
+    """Show a patient's twelve monthly doses, and the rows behind each."""
+    from tcd_fast.api.doses import explain_ledd
+    from tcd_fast.data.ledd import known_doses
+
+    months = explain_ledd(log, subject, start, rule, keep_untreated)
+    if not as_json:
+        console.show_months(months)
+    doses = known_doses(months)
+    if as_json:
+        rows = [
+            {"month": m.month, "ledd": m.ledd, "rows": [row.line for row in m.rows], "note": m.note}
+            for m in months
+        ]
+        console.show_json({"subject": subject, "rule": rule, "ledd": doses, "months": rows})
+    else:
+        console.out.print(f"--ledd {','.join(f'{dose:g}' for dose in doses)}")
+
+
+@app.command()
 def prepare(
-    sources: Annotated[list[Path], Argument(help="PPMI folders, or tables of scan pairs.")],
+    sources: Annotated[list[Path], Argument(help="PPMI folders or zips, or tables of scan pairs.")],
     out: Out,
     ledd: Annotated[
-        Path | None, Option(help="PPMI's LEDD log.", show_default="the one in the folder")
+        Path | None, Option(help="PPMI's LEDD log.", show_default="the one among the sources")
+    ] = None,
+    rule: RuleOption = Rule.default,
+    keep_untreated: KeepUntreated = False,
+    collection: Annotated[Path | None, Option(help="The image collection's table.")] = None,
+    group: Annotated[
+        list[str] | None, Option(help="Keep this group of --collection, such as PD. Repeatable.")
     ] = None,
     seed: Annotated[int, Option(min=0, help="Decides the split.")] = 0,
-    keep_untreated: Annotated[
-        bool, Option("--keep-untreated", help="Take a patient absent from the log as untreated.")
-    ] = False,
 ) -> None:
     """Pair, align and preprocess scans into a cohort."""
-    from tcd_fast.data.prepare import LEFT_OUT_FILE
-    from tcd_fast.report.quality import QUALITY_FILE
-
     with console.progress("Preparing") as advance:
-        cohort, _, left_out = tcd_fast.prepare(
-            sources, out, ledd=ledd, seed=seed, keep_untreated=keep_untreated, on_progress=advance
+        prepared = tcd_fast.prepare(
+            sources,
+            out,
+            ledd=ledd,
+            rule=rule,
+            keep_untreated=keep_untreated,
+            collection=collection,
+            groups=group or (),
+            seed=seed,
+            on_progress=advance,
         )
-    for patient in left_out[: console.LISTED]:
-        console.out.print(f"Left out {patient.subject}: {patient.reason}")
-    if left_out:
-        console.out.print(f"Left out {len(left_out)} in all: see {out / LEFT_OUT_FILE}")
-    splits = Counter(member.split for member in cohort.manifest.members)
-    console.out.print(
-        f"Kept {splits.total()} of {splits.total() + len(left_out)} patients in {out}:"
-        f" {splits['train']} train, {splits['validation']} validation, {splits['test']} test"
-    )
-    console.out.print(f"Check the scans in {out / QUALITY_FILE}")
+    console.show_prepared(prepared, out)
 
 
 @app.command()
@@ -191,7 +225,7 @@ def train(
 def sample(
     run: RunFolder,
     out: Out,
-    scan: Annotated[Path | None, Option(help="A screening scan, NIfTI or DICOM.")] = None,
+    scan: Annotated[Path | None, Option(help="NIfTI, DICOM, or a series' folder or zip.")] = None,
     ledd: Annotated[
         str | None, Option(help="Twelve monthly doses in mg a day, D1,...,D12, or one for all.")
     ] = None,

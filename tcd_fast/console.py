@@ -1,7 +1,10 @@
 """What the commands print. Text is never read as markup, since some of it is the user's."""
 
+import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -11,7 +14,9 @@ from rich.text import Text
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from tcd_fast.api.cohorts import Prepared
     from tcd_fast.api.scans import Inspection
+    from tcd_fast.data.ledd import Month
     from tcd_fast.evaluation.summary import Metrics
     from tcd_fast.model.association import Association
     from tcd_fast.report.forecasts import Entry
@@ -68,6 +73,37 @@ class TrainingDisplay:
         out.print("  " + "  ".join(parts))
 
 
+def show_json(content: object) -> None:
+    out.print(json.dumps(content, indent=2))
+
+
+def show_months(months: Sequence["Month"]) -> None:
+    for month in months:
+        dose = "unknown" if month.ledd is None else f"{month.ledd:g}"
+        rows = [f"row {row.line} {row.name} ({row.written()})" for row in month.rows]
+        out.print(f"{month.month} {dose:>8}  {'; '.join(rows) or 'no drug'}")
+        if month.note:
+            out.print(f"{'':18}{month.note}")
+
+
+def show_prepared(prepared: "Prepared", folder: Path) -> None:
+    from tcd_fast.data.prepare import LEFT_OUT_FILE, SCANS_FILE
+    from tcd_fast.report.quality import QUALITY_FILE
+
+    for count, what in prepared.funnel:
+        out.print(f"{count:7} {'  ' * (count < 0)}{what}")
+    for patient in prepared.left_out[:LISTED]:
+        out.print(f"Left out {patient.subject}: {patient.reason}")
+    if any(count < 0 for count, _ in prepared.funnel):
+        out.print(f"Every reason is in {folder / LEFT_OUT_FILE} and {folder / SCANS_FILE}")
+    splits = Counter(member.split for member in prepared.members)
+    out.print(
+        f"Kept {splits.total()} of {splits.total() + len(prepared.left_out)} in {folder}:"
+        f" {splits['train']} train, {splits['validation']} validation, {splits['test']} test"
+    )
+    out.print(f"Check the scans in {folder / QUALITY_FILE}")
+
+
 def show_inspection(scan: "Inspection") -> None:
     out.print(f"Binding ratios (region / occipital - 1){' of a simulated scan' * scan.simulated}")
     out.print(f"{'':10}{'left':>7}{'right':>7}{'asymmetry':>11}")
@@ -75,6 +111,8 @@ def show_inspection(scan: "Inspection") -> None:
         left, right = (scan.sbr[f"{nucleus}_{side}"] for side in ("left", "right"))
         out.print(f"{nucleus:10}{left:7.2f}{right:7.2f}{asymmetry:+11.0%}")
     out.print(f"{'mean':10}{scan.striatum:7.2f}")
+    if scan.turned_degrees:
+        out.print(f"The head was turned upright by {scan.turned_degrees:.0f} degrees.")
 
 
 def show_entries(entries: Sequence["Entry"], association: "Association | None") -> None:

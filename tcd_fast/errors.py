@@ -14,4 +14,4 @@ def naming(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}" if place else str(error)) from error
+        raise type(error)(f"{place}: {error}" if place else str(error)) from error

@@ -1,11 +1,14 @@
 import ast
+import gzip
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
 from nibabel.processing import resample_from_to
 from PIL import Image
@@ -94,13 +97,17 @@ def test_bad_rows_cost_no_one_else_and_ids_stay_text(command, run_folder, scan_p
         ["=1+1", scan_path, 0],
         ["negative", scan_path, -1],
         ["", scan_path, 1],
+        ["LOST", scan_path, 1],
+        ["long", "x" * 5000, 1],
+        ["a\nb", scan_path, 1],
     ]
     write_table(Path("batch.csv"), ["subject", "scan", "ledd"], rows)
     printed = command(
         "sample", run_folder, "--batch", "batch.csv", "--out", "out", "--draws", 0, status=1
     )
     assert "row 3: absent.dcm: no such file" in printed
-    assert "row 5, column ledd" in printed and "row 6: the subject id is empty" in printed
+    assert "row 5, column ledd" in printed and "row 6, column subject: the subject id is" in printed
+    assert "row 7, column subject: subject 'LOST' is repeated" in printed
     folders = sorted(path.parent.name for path in Path().rglob("*.nii.gz"))
     assert folders == ["sub-%3D1%2B1", "sub-..%2F%3Cb%3E%5Bred%5D"]
     page = Path("out/index.html").read_text()
@@ -151,6 +158,33 @@ def test_mistakes_are_explained_and_leave_nothing(command, cohort_folder, run_fo
     ]:
         assert message in command(*arguments, "--out", "out", status=1)
         assert not list(Path().glob("out/*"))
+
+
+def test_ledd(command):
+    log = [Path(__file__).parent / "cases/ledd_log.csv", "--start", "2015-01", "--subject"]
+    assert json.loads(command("ledd", *log, 800002, "--json"))["ledd"][4:7] == [300, 375, 450]
+    assert json.loads(command("ledd", *log, 800002, "--json", "--rule", "ppmi"))["ledd"][5] == 750
+    assert "2015-06      375  row 3 SINEMET (450); row 4 Sinemet (300)" in command(
+        "ledd", *log, 800002
+    )
+    printed = command("ledd", *log, 800008, status=1)
+    assert "2015-04      300" in printed and "2015-05  unknown" in printed and "row 16" in printed
+
+
+def test_no_identifying_field_reaches_an_output(command, download, run_folder):
+    shutil.copytree(download / "PPMI/900001", "in/PPMI/900001")
+    shutil.copy(download / "LEDD_Concomitant_Medication_Log.csv", "in")
+    for path in Path("in").rglob("*.dcm"):
+        scan = pydicom.dcmread(path)
+        scan.PatientName = scan.PatientID = scan.InstitutionName = scan.SeriesDescription = "SECRET"
+        scan.PatientBirthDate = "19430217"
+        scan.save_as(path)
+    printed = command("prepare", "in", "--out", "out/cohort") + command("inspect", path, "--json")
+    printed += command("sample", run_folder, "--scan", path, "--ledd", 0, "--out", "out/forecast")
+    written = [file for file in Path("out").rglob("*") if file.is_file()]
+    unpacked = [gzip.decompress(file.read_bytes()) for file in written if file.suffix == ".gz"]
+    for content in [printed.encode(), *unpacked, *map(Path.read_bytes, written)]:
+        assert b"SECRET" not in content and b"19430217" not in content
 
 
 def test_doctor(command, monkeypatch):

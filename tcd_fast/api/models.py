@@ -117,4 +117,6 @@ def load_run(run: PathLike, device: str | torch.device | None = None) -> Model:
 
 
 def default_subject(source: Source) -> str:
-    return re.sub(r"(?i)^sub-|\.(nii|nii\.gz|dcm)$", "", Path(source_name(source)).name)
+    return re.sub(
+        r"(?i)^sub-|\.(nii|nii\.gz|dcm|zip)$", "", Path(source_name(source)).absolute().name
+    )

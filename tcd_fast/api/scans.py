@@ -16,6 +16,7 @@ class Inspection:
     striatum: float  # Their mean.
     asymmetry: dict[str, float]  # For caudate and putamen: (left − right) / their mean.
     centre_mm: list[float]  # The middle of the 14 forecast slices, in the scan's RAS+ coordinates.
+    turned_degrees: float  # By which registration set the head upright; 0 if it was only shifted.
     simulated: bool
 
 
@@ -26,4 +27,5 @@ def inspect_scan(scan: ScanLike) -> Inspection:
     striatum = ratios.pop("striatum")
     middle = (np.array([grid.SLICES, *grid.PLANE]) - 1) / 2
     centre = (screening.affine @ [*middle, 1])[:3].round(2).tolist()
-    return Inspection(ratios, striatum, asymmetry(ratios), centre, screening.simulated)
+    turned = round(screening.turned_degrees, 1)
+    return Inspection(ratios, striatum, asymmetry(ratios), centre, turned, screening.simulated)

@@ -4,11 +4,13 @@ Axes are (slice, row, column): inferior to superior, anterior to posterior, the 
 left. An affine takes those indices to NIfTI's RAS+ millimetres.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Image = NDArray[np.float32]
-Matrix = NDArray[np.float64]
+Matrix = NDArray[np.floating[Any]]
 
 SHAPE = (91, 109, 91)
 PLANE = SHAPE[1:]
@@ -31,6 +33,11 @@ def compose(matrix: Matrix, offset: Matrix) -> Matrix:
 
 def translation(offset: Matrix) -> Matrix:
     return compose(np.eye(3), offset)
+
+
+def corners(shape: tuple[int, ...] | np.ndarray) -> Matrix:
+    """(8, 3): the indices of an array's corner voxels."""
+    return np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(shape) - 1.0)
 
 
 def centred_affine(axes: Matrix, shape: tuple[int, ...]) -> Matrix:

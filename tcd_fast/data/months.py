@@ -2,13 +2,15 @@
 
 import re
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from tcd_fast.errors import InputError
 
+YEARS = range(1900, 2100)
+EXCEL_EPOCH = date(1899, 12, 30)  # A date cell that has lost its format counts days from here.
 FORMATS = (
     *("%m/%Y", "%m-%Y", "%m.%Y", "%Y-%m", "%Y/%m", "%Y-%m-%d", "%Y/%m/%d"),
-    *("%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%d-%b-%Y", "%d-%b-%y"),
+    *("%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
 )
 
 
@@ -21,7 +23,16 @@ def format_month(month: int) -> str:
 
 
 def parse_month(text: str) -> int:
+    month = _parse(text)
+    if month // 12 not in YEARS:
+        raise InputError(f"{text!r} is not in the years {YEARS[0]} to {YEARS[-1]}")
+    return month
+
+
+def _parse(text: str) -> int:
     day = re.sub(r"[ T]\d\d?:\d\d.*", "", text)
+    if match := re.fullmatch(r"([2-6]\d{4})([.,]0*)?", day):
+        return month_of(EXCEL_EPOCH + timedelta(int(match[1])))
     if match := re.fullmatch(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)", day):
         return _month_of_full_date(text, int(match[1]), int(match[2]), match[3])
     for form in FORMATS:
@@ -37,4 +48,5 @@ def _month_of_full_date(text: str, first: int, second: int, year: str) -> int:
         months.discard(1)
     if len(months) != 1 or not 1 <= min(first, second) <= max(first, second) <= 31:
         raise InputError(f"{text!r} does not say which number is the month; write MM/YYYY")
-    return month_of(datetime.strptime(f"{months.pop()} {year}", "%m %Y" if year[2:] else "%m %y"))
+    century = 0 if year[2:] else 1900 if int(year) > 68 else 2000  # As strptime has it.
+    return 12 * (century + int(year)) + months.pop() - 1

@@ -1,42 +1,58 @@
 """NIfTI in and out."""
 
-import zlib
+import gzip
+import io
 from pathlib import Path
+from typing import cast
 
 import nibabel as nib
 import numpy as np
-from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
-from tcd_fast.data import grid
+from tcd_fast.data import files, grid
 from tcd_fast.data.grid import Image, Matrix
-from tcd_fast.data.scan import Scan, check_header
+from tcd_fast.data.scan import MAX_FILE_BYTES, Scan, check_header
 from tcd_fast.errors import InputError
 
 SUFFIXES = (".nii", ".nii.gz")
+MILLIMETRES = {1: 1e3, 3: 1e-3}  # By the header's code for metres and for microns.
+
+
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
 
 
 def read_nifti(source: Path | nib.Nifti1Image) -> Scan:
-    try:
-        image = nib.load(source) if isinstance(source, Path) else source
-        assert isinstance(image, nib.Nifti1Image)
-        affine = image.header.get_best_affine() if image.affine is None else image.affine
-        shape = tuple(length for length in image.shape if length != 1)
-        if len(shape) != 3:
-            raise InputError(f"has shape {image.shape}; a scan is one 3D volume")
-        if not (image.header["sform_code"] or image.header["qform_code"]) and shape != grid.SHAPE:
-            raise InputError(
-                "gives no orientation and is not on PPMI's grid, so its sides are unknown"
-            )
-        if _sides_conflict(image.header):
-            raise InputError("its qform and sform disagree about left and right")
-        if image.get_data_dtype().kind not in "iuf":
-            raise InputError("holds colours or complex numbers, not counts")
-        check_header(shape, affine)
-        return Scan(np.asarray(image.dataobj).astype(np.float32).reshape(shape), affine)
-    except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"is truncated or not a NIfTI file ({cause})") from error
+    if not isinstance(source, Path):
+        return _to_scan(source)
+    with files.opened(source, MAX_FILE_BYTES) as file:
+        stream = gzip.GzipFile(fileobj=file) if source.suffix.lower() == ".gz" else file
+        try:
+            second = nib.Nifti2Header.may_contain_header(stream.read(nib.Nifti2Header.sizeof_hdr))
+            stream.seek(0)
+            kind = nib.Nifti2Image if second else nib.Nifti1Image
+            return _to_scan(kind.from_stream(cast(io.IOBase, stream)))
+        except (HeaderDataError, WrapStructError, OSError, ValueError, OverflowError) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"is truncated or not a NIfTI file ({cause})") from error
+
+
+def _to_scan(image: nib.Nifti1Image) -> Scan:
+    header = image.header
+    affine = header.get_best_affine() if image.affine is None else image.affine.copy()
+    affine[:3] *= MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1)
+    shape = tuple(length for length in image.shape if length != 1)
+    if len(shape) != 3:
+        raise InputError(f"has shape {image.shape}; a scan is one 3D volume")
+    if not (header["sform_code"] or header["qform_code"]) and shape != grid.SHAPE:
+        raise InputError("gives no orientation and is not on PPMI's grid, so its sides are unknown")
+    if _sides_conflict(header):
+        raise InputError("its qform and sform disagree about left and right")
+    if image.get_data_dtype().kind not in "iuf":
+        raise InputError("holds colours or complex numbers, not counts")
+    check_header(shape, affine)
+    return Scan(np.array(np.asarray(image.dataobj, np.float32)).reshape(shape), affine)
 
 
 def _sides_conflict(header: nib.Nifti1Header) -> bool:

@@ -11,9 +11,14 @@ from tcd_fast.errors import InputError, naming
 
 MONTHS = 12
 MAX_DOSE = 10_000  # mg a day.
-MAX_FOLDER_NAME = 128
+MAX_FOLDER_NAME = 180
 SCENARIO_NAME = r"[A-Za-z0-9_ +.%-]{1,30}"
 DOSE_COLUMNS = tuple(f"ledd_{month}" for month in range(1, MONTHS + 1))
+ALIASES = {
+    **dict.fromkeys(["patno", "subject_id", "participant_id"], "subject"),
+    **{name.replace("_", ""): name for name in DOSE_COLUMNS},
+    "follow_up": "followup",
+}
 
 Doses = tuple[float, ...]  # LEDD in mg a day, for months 1 to 12.
 
@@ -33,6 +38,7 @@ class Pair:
 class LeftOut:
     subject: str
     reason: str
+    stage: str = ""  # The step of `prepare`'s funnel that they fell at.
 
 
 def check_doses(doses: Sequence[float]) -> Doses:
@@ -59,7 +65,7 @@ def parse_scenarios(texts: Iterable[str]) -> dict[str, Doses]:
                 raise InputError(
                     "write NAME=D1,...,D12, with a name of up to 30 of A-Z a-z 0-9 _+-.% and space"
                 )
-            if name.casefold() in map(str.casefold, scenarios):
+            if scenario_label(name).lower() in (scenario_label(s).lower() for s in scenarios):
                 raise InputError("its name is repeated")
             scenarios[name] = parse_doses(doses)
     return scenarios
@@ -76,37 +82,52 @@ def row_doses(row: Row) -> Doses:
 
 
 def read_patients(path: Path, scan_columns: Sequence[str]) -> list[Row]:
-    """The rows of a table of patients, once its dose columns and subjects have been checked."""
-    rows = read_table(path, ["subject", *scan_columns])
+    """The rows of a table of patients, once its dose columns have been checked."""
+    rows = read_table(path, ["subject", *scan_columns], ALIASES)
     _dose_columns(rows[0])
-    require_distinct((row_subject(row), f"{row}, column subject") for row in rows)
     return rows
 
 
 def row_subject(row: Row) -> str:
     """The id as typed, less the `.0` that a spreadsheet may add to a number."""
-    return re.sub(r"^(\d+)\.00?$", r"\1", row.cells["subject"])
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", row.key("subject"))
 
 
-def require_distinct(subjects: Iterable[tuple[str, str]]) -> None:
-    """Takes (subject, place) pairs. Case is ignored, as it is by some file systems."""
-    seen: dict[str, str] = {}
-    for subject, place in subjects:
-        if subject and (key := subject.casefold()) in seen:
-            raise InputError(f"{place}: subject {subject!r} is repeated (first at {seen[key]})")
-        seen[subject.casefold()] = place
+def patient_number(text: str) -> str:
+    """PPMI's number, without the leading zeros, decimals and separators of a spreadsheet."""
+    return re.sub(r"^0+|[.,]00?$|[.,\s](?=\d{3})", "", text)
+
+
+class Roll:
+    """Checks ids as they come. Case is ignored, as it is by some file systems."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, str] = {}
+
+    def enrol(self, subject: str, place: str) -> None:
+        with naming(place):
+            subject_folder(subject)
+            if (key := subject.casefold()) in self._places:
+                raise InputError(f"subject {subject!r} is repeated (first at {self._places[key]})")
+        self._places[key] = place
 
 
 def subject_folder(subject: str) -> str:
     """`sub-<id>`, percent-encoded so that no two ids share a name and none is a path."""
-    name = f"sub-{quote(subject, safe='')}"
-    if not subject or len(name) > MAX_FOLDER_NAME:
-        raise InputError("the subject id is " + ("too long" if subject else "empty"))
+    if not subject or not subject.isprintable():
+        raise InputError("the subject id " + ("has a control character" if subject else "is empty"))
+    if len(name := f"sub-{quote(subject, safe='')}") > MAX_FOLDER_NAME:
+        raise InputError("the subject id is too long")
     return name
 
 
+def scenario_label(name: str) -> str:
+    """As it stands in a file name."""
+    return name.replace(" ", "_")
+
+
 def _dose_columns(row: Row) -> list[str]:
-    found = [name for name in row.cells if re.fullmatch(r"ledd(_\d+)?", name)]
+    found = [name for name in row.columns if re.fullmatch(r"ledd(_\d+)?", name)]
     if found in (["ledd"], ["ledd_1"]):
         return found
     if missing := [name for name in DOSE_COLUMNS if name not in found]:

@@ -1,113 +1,124 @@
-"""Finds each patient's screening and month-12 scans in a PPMI image download."""
+"""Finds the scans in PPMI image downloads, and each patient's screening and month-12 pair."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import NamedTuple
 
-from tcd_fast.data.dicom import check_dicom
-from tcd_fast.data.ledd import monthly_ledd
-from tcd_fast.data.ledd_log import LeddLog
-from tcd_fast.data.months import month_of
-from tcd_fast.data.patients import LeftOut, Pair
-from tcd_fast.data.reader import is_nifti
-from tcd_fast.errors import InputError, naming
+from tcd_fast.data.collection import Collection
+from tcd_fast.data.reader import find_volume
+from tcd_fast.data.scan import NotAVolume
+from tcd_fast.errors import InputError
 
-LAYOUT = "<subject>/<description>/<yyyy-mm-dd_...>/<I or S number>/<file>"
-SCAN_PATH = re.compile(
-    r"/(?P<subject>[^/]+)/(?P<description>[^/]+)/(?P<day>\d{4}-\d\d-\d\d)[^/]*/[IS](?P<id>\d+)"
-    r"/[^./][^/]*\.(?i:dcm|nii|nii\.gz)$"
+LAYOUT = "<subject>/<description>/<yyyy-mm-dd_...>/<I or S number>/"
+SCAN_FOLDER = re.compile(
+    r"/(?P<subject>[^/]+)/(?P<description>[^/]+)/(?P<day>\d{4}-\d\d-\d\d)[^/]*/[IS](?P<id>\d+)$"
 )
+SIDECARS = (".xml", ".json", ".txt", ".csv", ".db", ".ini")
 YEAR_DAYS = 365
 WINDOW_DAYS = (270, 550)  # About 9 to 18 months: screening to month 12 is often 14.
 
+# What became of a scan, in the order of the funnel.
+PHANTOM, NOT_A_VOLUME, REPEAT, EXTRA, UNPAIRED = UNUSED = (
+    "of a phantom",
+    "not a reconstruction",
+    "a repeat or a copy",
+    "from another visit",
+    "of a patient left out",
+)
 
-class ScanFile(NamedTuple):
-    path: Path
+
+@dataclass
+class Found:
+    """One scan: a file, or the folder of a series."""
+
+    subject: str
     description: str
     day: str
-    image_id: int
+    image: int
+    path: Path
+    files: int
+    use: str = UNPAIRED  # One of UNUSED, "screening" or "follow-up".
+    detail: str = ""
 
 
-def find_scans(folders: Iterable[Path]) -> dict[str, list[ScanFile]]:
-    """Every scan file at any depth, by subject."""
-    scans = defaultdict(list)
-    for folder in folders:
-        paths = sorted(folder.rglob("*"))
-        found = [(path, m) for path in paths if (m := SCAN_PATH.search(path.absolute().as_posix()))]
-        if not found:
-            raise InputError(
-                f"{folder}: holds no scans laid out as {LAYOUT}; unpack any zips first"
-            )
-        for path, match in found:
-            scan = ScanFile(path, match["description"], match["day"], int(match["id"]))
-            scans[match["subject"]].append(scan)
+def find_scans(paths: Iterable[Path]) -> list[Found]:
+    folders: dict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        if path.suffix.lower() not in SIDECARS:
+            folders[path.parent].append(path)
+    scans = []
+    for folder, held in folders.items():
+        if match := SCAN_FOLDER.search(folder.absolute().as_posix()):
+            subject, description, day, image = match.groups()
+            path = held[0] if len(held) == 1 else folder
+            scans.append(Found(subject, description, day, int(image), path, len(held)))
     return scans
 
 
-def pair_scans(
-    scans: dict[str, list[ScanFile]], log: LeddLog, keep_untreated: bool
-) -> Iterator[Pair | LeftOut]:
-    for subject, files in scans.items():
-        try:
-            yield _pair(subject, files, log, keep_untreated)
-        except InputError as error:
-            yield LeftOut(subject, str(error))
-
-
-def _pair(subject: str, files: list[ScanFile], log: LeddLog, keep_untreated: bool) -> Pair:
-    if not subject.isdecimal():
-        raise InputError("is a phantom: the subject is not a patient number")
-    by_day, refused = _reconstructions(files)
-    first = min(by_day, default=date.max)
-    intervals = {(day - first).days: path for day, path in by_day.items()}
-    in_window = [days for days in intervals if WINDOW_DAYS[0] <= days <= WINDOW_DAYS[1]]
-    if not in_window:
-        cause = (
+def choose_pair(scans: list[Found], collection: Collection | None) -> dict[date, Found]:
+    """One patient's screening and follow-up scans, by date. Marks the others with their reasons."""
+    visits = _visits(scans, collection)
+    if not visits:
+        raise InputError("has no reconstructed scan")
+    first = min(visits)
+    if collection:
+        collection.require_screening(visits[first].image)
+    later = [day for day in visits if WINDOW_DAYS[0] <= (day - first).days <= WINDOW_DAYS[1]]
+    if not later:
+        gaps = ", ".join(str((day - first).days) for day in sorted(visits)[1:])
+        raise InputError(
             f"has no scan {WINDOW_DAYS[0]} to {WINDOW_DAYS[1]} days after the first"
-            if by_day
-            else "has no usable scan"
+            + (f" (only at {gaps})" if gaps else "")
         )
-        raise InputError("; ".join([cause, *refused]))
-    interval = min(in_window, key=lambda days: abs(days - YEAR_DAYS))
-    medications = log.medications(subject)
-    if not medications and not keep_untreated:
-        raise InputError(f"has no row in {log.path.name}; --keep-untreated takes that as no drug")
-    doses = monthly_ledd(medications, month_of(first))
-    return Pair(subject, by_day[first], intervals[interval], doses, interval)
+    second = min(later, key=lambda day: (abs((day - first).days - YEAR_DAYS), day))
+    for day in visits.keys() - {first, second}:
+        visits[day].use, visits[day].detail = EXTRA, f"{(day - first).days} days after screening"
+    return {day: visits[day] for day in (first, second)}
 
 
-def _reconstructions(files: list[ScanFile]) -> tuple[dict[date, Path], list[str]]:
-    """Each day's latest reconstruction, and why the other files cannot be used.
+def _visits(scans: list[Found], collection: Collection | None) -> dict[date, Found]:
+    """Each day's best reconstruction: readable if any is, and the latest made.
 
     A visit whose reconstruction is damaged still counts as a visit. Skipping it would pass the
     next one off as the screening scan.
     """
-    usable: dict[date, Path] = {}
-    damaged: dict[date, Path] = {}
-    refused = []
-    for file in sorted(files, key=lambda file: file.image_id):
-        if "recon" not in file.description.lower():
-            refused.append(f"{file.path}: is not in a folder of reconstructions")
-            continue
-        day = _scan_day(file)
+    # PPMI's own reconstructions are never mixed with a site's, which would differ in contrast.
+    own = [scan for scan in scans if "recon" in scan.description.lower()]
+    for scan in scans:
+        scan.use, scan.detail = NOT_A_VOLUME, "is not in a folder of reconstructions"
+    days: dict[date, list[Found]] = defaultdict(list)
+    for scan in own or scans:
         try:
-            if not is_nifti(file.path):
-                check_dicom(file.path)
-            usable[day] = file.path
-        except InputError:
-            damaged[day] = file.path
-    return damaged | usable, refused
+            find_volume(scan.path)
+            scan.use, scan.detail = UNPAIRED, ""
+        except NotAVolume as error:
+            scan.detail = str(error)
+        except InputError as error:
+            scan.use, scan.detail = UNPAIRED, str(error)
+    for scan in scans:
+        if scan.use == UNPAIRED:
+            days[_day(scan, collection)].append(scan)
+    visits = {}
+    for day, repeats in days.items():
+        *others, visits[day] = sorted(repeats, key=lambda s: (not s.detail, s.image, s.files))
+        for scan in others:
+            scan.use, scan.detail = (
+                REPEAT,
+                scan.detail or f"image {visits[day].image} is of that day",
+            )
+    return visits
 
 
-def _scan_day(file: ScanFile) -> date:
-    with naming(file.path):
-        try:
-            day = date.fromisoformat(file.day)
-        except ValueError as error:
-            raise InputError(f"its folder's date, {file.day}, does not exist") from error
-        if day.year == date.max.year:
-            raise InputError("its date is masked, so the visits cannot be put in order")
+def _day(scan: Found, collection: Collection | None) -> date:
+    try:
+        day = date.fromisoformat(scan.day)
+    except ValueError as error:
+        raise InputError(f"{scan.path}: its folder's date, {scan.day}, does not exist") from error
+    if day.year == date.max.year:
+        day = (collection and collection.day(scan.image)) or day
+    if day.year == date.max.year:
+        raise InputError(f"{scan.path}: its date is masked, and no --collection table gives it")
     return day

@@ -1,19 +1,26 @@
-"""Reads any supported scan file into the axes and voxel size of PPMI's grid."""
+"""Finds the one scan that a path means, and reads it with the axes of PPMI's grid."""
 
 import itertools
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from nibabel import Nifti1Image, affines, orientations
-from scipy import ndimage
+from nibabel import Nifti1Image, orientations
 
-from tcd_fast.data import grid, nifti
-from tcd_fast.data.dicom import read_dicom
-from tcd_fast.data.scan import Scan
-from tcd_fast.errors import InputError
+from tcd_fast.data import files, nifti
+from tcd_fast.data.dicom import Volume
+from tcd_fast.data.dicom_header import Header, NotDicom, read_header
+from tcd_fast.data.grid import Image
+from tcd_fast.data.scan import MAX_FRAMES, Scan
+from tcd_fast.errors import InputError, naming
 
-Source = Path | Nifti1Image
+Source = (
+    Path | Nifti1Image
+)  # A file, one slice of a series, or a folder or zip that holds one scan.
+
+MAX_FILES = 5 * MAX_FRAMES  # In a scan's folder.
 
 
 def source_name(source: Source) -> str:
@@ -21,28 +28,10 @@ def source_name(source: Source) -> str:
 
 
 def read_scan(source: Source) -> Scan:
-    """Axes (slice, row, column) at 2 mm, over the file's own field of view.
-
-    A scan that already has 2 mm voxels along the patient's axes is not interpolated.
-    """
-    if isinstance(source, Path) and not source.is_file():
-        raise InputError("is a folder, not a scan file" if source.is_dir() else "no such file")
-    if isinstance(source, Path) and not is_nifti(source):
-        scan = read_dicom(source)
-    else:
-        scan = nifti.read_nifti(source)
-    np.nan_to_num(scan.values, copy=False, posinf=0, neginf=0)
-    scan = _reorder_axes(scan)
-    if np.allclose(scan.affine[:3, :3], grid.AXES, atol=1e-3):
-        return scan
-    return _resample(scan)
-
-
-def is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith(nifti.SUFFIXES)
-
-
-def _reorder_axes(scan: Scan) -> Scan:
+    """The file's own voxels, with axes as near as they go to (slice, row, column) and air at 0."""
+    found = find_volume(source) if isinstance(source, Path) else source
+    scan = found.read() if isinstance(found, Volume) else nifti.read_nifti(found)
+    _zero_air(scan.values)
     change = orientations.ornt_transform(
         orientations.io_orientation(scan.affine), orientations.axcodes2ornt("SPL")
     )
@@ -53,17 +42,68 @@ def _reorder_axes(scan: Scan) -> Scan:
     )
 
 
-def _resample(scan: Scan) -> Scan:
-    corners = list(itertools.product(*((0, length - 1) for length in scan.values.shape)))
-    axes = grid.compose(grid.AXES, np.zeros(3))
-    box = affines.apply_affine(np.linalg.solve(axes, scan.affine), corners)
-    affine = axes @ grid.translation(box.min(0))
-    values = ndimage.affine_transform(
-        scan.values,
-        np.linalg.solve(scan.affine, affine),
-        output_shape=tuple(np.ceil(np.ptp(box, axis=0)).astype(int) + 1),
-        order=1,
-        mode="grid-constant",
-        cval=float(np.percentile(scan.values, 1)),
-    )
-    return replace(scan, values=values, affine=affine)
+def find_volume(path: Path) -> Volume | Path:
+    """The DICOM volume or the NIfTI file that `path` means. No pixel is read."""
+    if files.is_folder(path):
+        return _only_volume(_few(files.walk(path)))
+    if nifti.is_nifti(path):
+        return path
+    header = read_header(path)
+    if header.shape[0] > 1:
+        return Volume([header])
+    series, _ = _read_series(_few(files.walk(path.parent, deep=False)))
+    return Volume(series.get(header.series, [header]))
+
+
+def _only_volume(paths: list[Path]) -> Volume | Path:
+    """DICOM comes before a NIfTI file beside it, which is likely to be its conversion."""
+    converted = [path for path in paths if nifti.is_nifti(path)]
+    series, problems = _read_series(path for path in paths if not nifti.is_nifti(path))
+    volumes = []
+    for headers in series.values():
+        try:
+            volumes.append(Volume(headers))
+        except InputError as error:
+            problems.insert(0, error)
+    found: list[Volume | Path] = [*volumes] or [*converted]
+    if len(found) > 1:
+        raise InputError(f"holds {len(found)} scans; name the file or folder of one")
+    if not found:
+        raise problems[0] if problems else InputError("holds no DICOM or NIfTI file")
+    return found[0]
+
+
+def _read_series(paths: Iterable[Path]) -> tuple[dict[str, list[Header]], list[InputError]]:
+    """Headers by series, a multi-frame file being one of its own, and what could not be read."""
+    series: dict[str, dict[str, Header]] = defaultdict(dict)
+    problems = []
+    for path in paths:
+        try:
+            with naming(path.name):
+                header = read_header(path)
+            series[header.series if header.shape[0] == 1 else header.instance][header.instance] = (
+                header
+            )
+        except InputError as error:
+            if not isinstance(error, NotDicom) or path.suffix.lower() == ".dcm":
+                problems.append(error)
+    return {name: list(headers.values()) for name, headers in series.items()}, problems
+
+
+def _few(paths: Iterable[Path]) -> list[Path]:
+    listed = list(itertools.islice(paths, MAX_FILES + 1))
+    if len(listed) > MAX_FILES:
+        raise InputError(f"its folder has more than {MAX_FILES:,} files; give each scan its own")
+    return listed
+
+
+def _zero_air(values: Image) -> None:
+    """Signed pixels may carry an offset, so that air is far below zero. NaN is air too."""
+    sample = values[::2, ::2, ::2]
+    if (finite := np.isfinite(sample)).any():
+        low, high = np.percentile(sample[finite], [2, 99.9])
+        if low < -0.2 * (high - low):
+            if finite.mean() < 0.95:
+                raise InputError("its values carry an offset, and NaN hides the air that shows it")
+            values -= np.median(sample[sample <= low + 0.02 * (high - low)])
+    np.nan_to_num(values, copy=False, posinf=0, neginf=0)

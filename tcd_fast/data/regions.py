@@ -24,10 +24,10 @@ PUTAMEN = [(-3, -30, 23, 10, 8, 7), (1, -19, 27, 11.5, 9, 6), (1, -7, 29.5, 11, 
 BOX = (slice(None), slice(22, 62), slice(20, 71))  # Holds every position that the fit may take.
 CAMERA_SIGMA_MM = 4.7
 EDGE_MM = 0.6
-# How far the sides may move, as standard deviations in millimetres: together, then oppositely.
-FREEDOM = np.array([4.0, 6, 2, 1, 1, 2])
-INDEPENDENT_VOXELS = 200  # In the box, at a camera's resolution.
-SEARCH_STEPS = (1, 1, 0.5, 0.5, 0.25, 0.1)  # In units of FREEDOM.
+# Standard deviations of the pose: three shifts and a spreading in millimetres, then yaw and roll.
+FREEDOM = np.array([4.0, 6, 4, 2, np.radians(4), np.radians(4)])
+INDEPENDENT_VOXELS = 400  # In the box, at a camera's resolution.
+SEARCH_STEPS = (0.7, 0.7, 0.5, 0.4, 0.25, 0.1)  # In units of FREEDOM.
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,14 @@ def _ellipsoids() -> Matrix:
 def _offsets(poses: Matrix) -> list[Matrix]:
     """For each axis, (..., 10, voxels): millimetres from each ellipsoid's centre, within BOX."""
     centres = _ellipsoids()[:, :3]
-    together, opposite = np.split((poses * FREEDOM)[..., None, :], 2, -1)
-    centres = centres + together + np.sign(centres[:, 2:]) * opposite
+    _, back, left = (centres - centres.mean(0)).T
+    up_by, back_by, left_by, spread, yaw, roll = np.moveaxis(poses * FREEDOM, -1, 0)[..., None]
+    moves = [
+        up_by + roll * left,
+        back_by + yaw * left,
+        left_by + spread * np.sign(left) - yaw * back,
+    ]
+    centres = centres + np.stack(moves, -1)
     return [
         grid.VOXEL_MM * (np.arange(length) - (length - 1) / 2)[part] - centres[..., axis, None]
         for axis, (length, part) in enumerate(zip(grid.SCREENING_SHAPE, BOX, strict=True))

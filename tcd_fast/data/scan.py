@@ -9,8 +9,14 @@ from tcd_fast.data import grid
 from tcd_fast.data.grid import Image, Matrix
 from tcd_fast.errors import InputError
 
-MAX_VOXELS = 2**26
+MAX_VOXELS = 2**25
+MAX_FRAMES = 1024  # Along any axis.
+MAX_FILE_BYTES = 9 * MAX_VOXELS
 MAX_EXTENT_MM = 700
+
+
+class NotAVolume(InputError):
+    """A sound file of another kind, such as projections."""
 
 
 @dataclass(frozen=True)
@@ -19,12 +25,32 @@ class Scan:
     affine: Matrix  # Indices to RAS+ millimetres.
     simulated: bool = False  # Written by `tcd-fast simulate`.
 
+    def has_ppmi_voxels(self) -> bool:
+        """Whether they are 2 mm cubes."""
+        axes = self.affine[:3, :3] / grid.VOXEL_MM
+        return np.allclose(axes.T @ axes, np.eye(3), atol=1e-3)
+
+    def covers(self, affine: Matrix, shape: tuple[int, ...]) -> np.ndarray:
+        """Which voxels of another grid are in the field of view."""
+        inside = np.ones(shape, bool)
+        indices = [*np.indices(shape, np.float32, sparse=True), np.ones(1, np.float32)]
+        for row, length in zip(
+            np.linalg.solve(self.affine, affine), self.values.shape, strict=False
+        ):
+            position = sum(
+                np.float32(step) * index for step, index in zip(row, indices, strict=True)
+            )
+            inside &= np.abs(position - (length - 1) / 2) <= length / 2
+        return inside
+
 
 def check_header(shape: tuple[int, ...], affine: Matrix) -> None:
     """Refuse, before any voxel is read, what cannot be a brain volume."""
     size = "×".join(map(str, shape))
-    if math.prod(shape) > MAX_VOXELS:
-        raise InputError(f"has {size} voxels; the limit is {MAX_VOXELS:,}")
+    if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_FRAMES or min(shape) < 1:
+        raise InputError(
+            f"has {size} voxels; the limit is {MAX_VOXELS:,}, and {MAX_FRAMES:,} along one axis"
+        )
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
         raise InputError("its header has no usable voxel size or orientation")
     spacing = np.linalg.norm(affine[:3, :3], axis=0)

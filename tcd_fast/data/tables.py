@@ -2,16 +2,18 @@
 
 import csv
 import io
+import itertools
 import os
 import re
-import zipfile
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tcd_fast.data.sheets import Sheet, read_sheets
 from tcd_fast.errors import InputError, naming
+from tcd_fast.storage import write_whole
 
-MAX_BYTES = 64 * 2**20
 HEADER_WITHIN = 50  # Title rows may stand above the header.
 FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
@@ -20,18 +22,25 @@ FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 class Row:
     table: Path
     line: int  # As a spreadsheet numbers it.
-    cells: dict[str, str]  # By lower-case column name.
-    decimal_comma: bool = False  # The file may come from a locale that writes 1.200 for 1200.
-    spill: bool = False  # The row has cells beyond the last column.
+    columns: Mapping[str, int]  # By name, in lower case with underscores.
+    cells: Sequence[str]
+    decimal_comma: bool
+    spill: bool  # The row has cells beyond the last column.
 
     def __str__(self) -> str:
         return f"{self.table}, row {self.line}"
+
+    def key(self, column: str) -> str:
+        """Like `text`, but even from a malformed row: enough to say whose row it is."""
+        index = self.columns.get(column, len(self.cells))
+        cell = self.cells[index] if index < len(self.cells) else ""
+        return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_START) else cell
 
     def text(self, column: str) -> str:
         """Empty for a blank cell or an absent column."""
         if self.spill:
             raise InputError(f"{self}: has more cells than the header has columns")
-        return self.cells.get(column, "")
+        return self.key(column)
 
     def number(self, column: str) -> float:
         text = self.text(column)
@@ -57,77 +66,60 @@ def parse_number(text: str, decimal_comma: bool = False) -> float:
     return float(text.replace(",", "."))
 
 
-def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
-    """The non-empty rows of a CSV, TSV or xlsx file, below the first that names all `columns`."""
+def read_table(
+    path: Path, columns: Sequence[str], aliases: Mapping[str, str] | None = None
+) -> list[Row]:
+    """The non-empty rows of a CSV, TSV or xlsx file, below the first that names all `columns`.
+
+    `aliases` gives the usual name for each other name that a column may have.
+    """
     with naming(path):
-        if not path.is_file():
-            raise InputError("no such file")
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"is larger than the {MAX_BYTES // 2**20} MB allowed for a table")
-        readings = _read_workbook(path) if path.suffix.lower() == ".xlsx" else _read_text(path)
+        found: dict[str, list[Row]] = {}
         closest = list(columns)
-        for decimal_comma, lines in readings:
-            for index, line in enumerate(lines[:HEADER_WITHIN]):
-                header = [re.sub(r"\s+", "_", name.strip().lower()) for name in line]
-                missing = [column for column in columns if column not in header]
-                if not missing:
-                    return _rows(path, header, lines, index + 1, decimal_comma)
+        for sheet in read_sheets(path):
+            for _, line in itertools.islice(sheet.lines, HEADER_WITHIN):
+                header = _column_names(line, aliases or {})
+                if not (missing := [column for column in columns if column not in header]):
+                    found[sheet.name] = _rows(path, header, sheet)
+                    break
                 closest = min(closest, missing, key=len)
-        raise InputError(f"has no column {', '.join(closest)}")
+            if "" in found:
+                break
+        filled = {name: rows for name, rows in found.items() if rows}
+        if len(filled) > 1:
+            raise InputError(f"has the table on more than one sheet: {', '.join(filled)}")
+        if not filled:
+            raise InputError(
+                "has a header but no rows" if found else f"has no column {', '.join(closest)}"
+            )
+        return filled.popitem()[1]
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which reading removes."""
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        for row in rows:
-            writer.writerow(
-                f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_START) else cell
-                for cell in row
-            )
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_START) else cell
+            for cell in row
+        )
+    write_whole(path, text.getvalue().encode(errors="backslashreplace"))
 
 
-def _rows(
-    path: Path, header: list[str], lines: list[list[str]], start: int, decimal_comma: bool
-) -> list[Row]:
-    if repeated := {name for name in header if name and header.count(name) > 1}:
-        raise InputError(f"has more than one column {', '.join(sorted(repeated))}")
-    rows = []
-    for number, line in enumerate(lines[start:], start + 1):
-        cells = [_unquote(cell.strip()) for cell in line]
-        if any(cells):
-            named = dict(zip(header, cells + [""] * len(header), strict=False))
-            rows.append(Row(path, number, named, decimal_comma, any(cells[len(header) :])))
-    if not rows:
-        raise InputError("has a header but no rows")
-    return rows
+def _column_names(line: list[str], aliases: Mapping[str, str]) -> list[str]:
+    names = [re.sub(r"[\s_-]+", "_", name.lower()) for name in line]
+    return [name if aliases.get(name) in names else aliases.get(name, name) for name in names]
 
 
-def _unquote(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_START) else cell
-
-
-def _read_text(path: Path) -> Iterable[tuple[bool, list[list[str]]]]:
-    """The file split by each separator in turn."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        for separator in ",;\t":
-            lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            yield separator == ";", list(lines)
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError("is not a UTF-8 table; save it as CSV UTF-8 or xlsx") from error
-
-
-def _read_workbook(path: Path) -> Iterable[tuple[bool, list[list[str]]]]:
-    """Each sheet in turn."""
-    import openpyxl
-
-    try:
-        for sheet in openpyxl.load_workbook(path, data_only=True):
-            yield (
-                False,
-                [["" if cell is None else str(cell) for cell in row] for row in sheet.values],
-            )
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise InputError(f"is not an xlsx workbook ({error})") from error
+def _rows(path: Path, header: list[str], sheet: Sheet) -> list[Row]:
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise InputError(f"has more than one column {', '.join(repeated)}")
+    columns = {name: index for index, name in enumerate(header) if name}
+    width = max(columns.values()) + 1
+    return [
+        Row(path, number, columns, line, sheet.decimal_comma, any(line[width:]))
+        for number, line in sheet.lines
+        if [cell.lower() for cell in line[:width]] != header[:width]  # Files joined end to end.
+    ]

@@ -7,6 +7,7 @@ from pathlib import Path
 from tcd_fast.data.patients import (
     Doses,
     LeftOut,
+    Roll,
     read_patients,
     row_doses,
     row_subject,
@@ -42,8 +43,10 @@ class Result:
 
 def read_requests(table: Path, scenarios: Mapping[str, Doses]) -> list[Request | LeftOut]:
     requests: list[Request | LeftOut] = []
+    roll = Roll()
     for row in read_patients(table, ["scan"]):
         try:
+            roll.enrol(row_subject(row), f"{row}, column subject")
             regimens = {"": row_doses(row), **scenarios}
             requests.append(Request(row_subject(row), row.path("scan"), regimens, str(row)))
         except InputError as error:

@@ -1,13 +1,12 @@
 """A patient's forecast as NIfTI images."""
 
 from pathlib import Path
-from urllib.parse import quote
 
 from nibabel import Nifti1Image
 
 from tcd_fast.data.grid import Image
 from tcd_fast.data.nifti import slab_image
-from tcd_fast.data.patients import subject_folder
+from tcd_fast.data.patients import scenario_label, subject_folder
 from tcd_fast.forecast.batch import Result
 
 
@@ -21,7 +20,7 @@ def write_images(folder: Path, result: Result, simulated: bool) -> None:
     for scenario, outlook in result.outlooks.items():
         stem = subject_folder(result.request.subject)
         if scenario:
-            stem += f"_scenario-{quote(scenario, safe='')}"
+            stem += f"_scenario-{scenario_label(scenario)}"
         slabs = {"expected": outlook.slabs.expected, "sd": outlook.slabs.sd}
         slabs |= {f"draw{number}": draw for number, draw in enumerate(outlook.slabs.draws, 1)}
         for name, slab in slabs.items():

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tcd_fast.data import grid
+from tcd_fast.data.census import Census
 from tcd_fast.data.cohort import Cohort, Member
-from tcd_fast.data.patients import LeftOut
 from tcd_fast.data.regions import Regions
 from tcd_fast.data.traits import LABELS, measure_traits
 from tcd_fast.report.pages import write_page
@@ -21,6 +21,7 @@ UNUSUAL = 4  # Robust standard deviations from the cohort's median.
 MIN_PATIENTS = 10  # To tell what is usual.
 NAMES = LABELS | {
     "change": "change in the striatum's ratio",
+    "sides": "change in left minus right (is one scan mirrored?)",
     "miss": "difference between the scans",
 }
 
@@ -36,9 +37,7 @@ class Card:
     remarks: list[str] = field(default_factory=list)
 
 
-def write_quality(
-    out: Path, cohort: Cohort, regions: Sequence[Regions], left_out: Sequence[LeftOut]
-) -> None:
+def write_quality(out: Path, cohort: Cohort, regions: Sequence[Regions], census: Census) -> None:
     cards = [_card(cohort, index, placed) for index, placed in enumerate(regions)]
     if len(cards) >= MIN_PATIENTS:
         for name, label in NAMES.items():
@@ -53,7 +52,8 @@ def write_quality(
         cards=sorted(cards, key=lambda card: not card.remarks),
         scale=SCALE,
         shown=grid.FIRST_SLICE + SHOWN.start,
-        left_out=left_out,
+        left_out=census.left_out,
+        funnel=census.funnel(),
     )
 
 
@@ -61,9 +61,11 @@ def _card(cohort: Cohort, index: int, regions: Regions) -> Card:
     arrays = cohort.arrays
     scans = {"Screening": arrays.screening[index, grid.CORE], "Follow-up": arrays.followup[index]}
     before, after = (scan.astype(np.float32) for scan in scans.values())
-    striatum = [float(regions.ratios(scan)[-1]) for scan in (before, after)]
+    ratios = regions.ratios(np.stack([before, after]))
+    striatum, change = ratios[:, -1].tolist(), ratios[1] - ratios[0]
     figures = measure_traits(before, regions)
-    figures |= {"change": striatum[1] - striatum[0], "miss": float((after - before).std())}
+    figures |= {"change": change[-1], "sides": change[:4] @ [1, -1, 1, -1] / 2}
+    figures["miss"] = float((after - before).std())
     return Card(
         cohort.manifest.members[index],
         [panel(name, scan[SHOWN], SCALE) for name, scan in scans.items()],

@@ -1,10 +1,14 @@
 import json
+from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
+import openpyxl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tcd_fast
 from tcd_fast.data.ledd import monthly_ledd
 from tcd_fast.data.ledd_log import LeddLog, Medication
 from tcd_fast.data.months import parse_month
@@ -23,6 +27,88 @@ def test_cases(subject, case):
             monthly_ledd(*arguments)
     else:
         assert monthly_ledd(*arguments) == pytest.approx(case["default"])
+    assert monthly_ledd(*arguments, "ppmi") == pytest.approx(case["ppmi"])
+
+
+def doses(tmp_path, *rows, header="REC_ID,PATNO,LEDTRT,STARTDT,STOPDT,LEDD", rule="default"):
+    (tmp_path / "log.csv").write_text("\n".join([header, *rows]))
+    return tcd_fast.monthly_ledd(tmp_path / "log.csv", 7, "2015-01", rule=rule)
+
+
+@pytest.mark.parametrize("rule", ["default", "ppmi"])
+def test_the_older_log_counts_its_marked_rows(tmp_path, rule):
+    rows = ["7,Levothyroxine,01/2010,,50,0", "7,Aspirin,,,,", "7,SINEMET,03/2015,,300,1"]
+    header = "PATNO,CMTRT,STARTDT,STOPDT,LEDD,PD_MOTOR_MED"
+    assert doses(tmp_path, *rows, header=header, rule=rule) == (0, 0, *[300] * 10)
+
+
+def test_a_bad_row_matters_in_its_own_months_alone(tmp_path):
+    rows = ["a,7,Sinemet,01/2014,,300", "b,7,Neupro,01/2016,,lots", "c,7,Requip,,12/2014,-5"]
+    assert doses(tmp_path, *rows, "d,8,Sinemet,never,,") == (300,) * 12
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("b,7,Neupro,12/2015,,lots", "2015-12 is unknown: .*row 3, column ledd: 'lots'"),
+        ("b,7,Requip,,,60", "row 3, column startdt"),
+        ("b,7,Requip,01/9999,,60", "row 3, column startdt"),
+        ("b,7,Requip,01/2015,soon,60", "row 3, column stopdt"),
+        ("b,7,Requip,01/2015,,-60", "row 3, column ledd: -60 is negative"),
+        ("b,7,Requip,01/2015,,60000", "row 3, column ledd: 60300 is not a dose"),
+        ("b,7,Comtan,01/2015,,LD x 33", "row 3, column ledd: the factor"),
+        ("b,7,Carbidopa 25/100,01/2015,,", "row 3: .*cannot be worked out"),
+        ("b,7,Sinemet, extended,01/2015,,300", "row 3: has more cells"),
+        ("a,7,Sinemet,01/2014,,450", "row 3: has the REC_ID of row 2"),
+    ],
+)
+def test_an_unknown_dose_is_never_zero(tmp_path, row, message):
+    with pytest.raises(InputError, match=message):
+        doses(tmp_path, "a,7,Sinemet,01/2014,,300", row)
+
+
+def test_the_wrong_log_and_an_absent_patient(tmp_path):
+    with pytest.raises(InputError, match="the right file is LEDD_Concomitant"):
+        doses(tmp_path, "7,Aspirin,01/2015,", header="PATNO,CMTRT,STARTDT,STOPDT")
+    with pytest.raises(InputError, match="subject 7: has no row"):
+        doses(tmp_path, "a,8,Sinemet,01/2014,,300")
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(-2, 13)] * 2, st.integers(0, 900)), max_size=5), st.randoms()
+)
+def test_both_rules_against_a_sum_by_month(spans, random):
+    rows = [Medication(random.choice(["Sinemet", "Requip"]), a, b, dose) for a, b, dose in spans]
+    plain = [sum(dose for a, b, dose in spans if a <= month <= b) for month in range(12)]
+    assert list(monthly_ledd(rows, 0, "ppmi")) == plain
+    mended = monthly_ledd(rows, 0)
+    assert mended == monthly_ledd(random.sample(rows, len(rows)), 0)
+    for month, (dose, total) in enumerate(zip(mended, plain, strict=True)):
+        stops, starts = ([s[2] for s in spans if s[0] < s[1] and s[i] == month] for i in (1, 0))
+        assert dose == total - (sum(stops + starts) / 2 if stops and starts else 0)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*"()+x×*.,-e 09٣²", "LD", "150", "0.33", "nan"])).map("".join))
+def test_any_ledd_cell_gives_a_dose_or_a_message(tmp_path_factory, cell):
+    rows = ["a,7,Sinemet,01/2014,,300", f'b,7,Other,01/2014,,"{cell}"']
+    with suppress(InputError):
+        assert 300 <= doses(tmp_path_factory.getbasetemp(), *rows)[0] <= 10_000
+
+
+@settings(max_examples=1000)
+@given(st.lists(st.sampled_from([*"/-. :T0129٣", "00", "13", "0000", "2015", "Apr"])).map("".join))
+def test_any_date_gives_a_month_or_a_message(text):
+    with suppress(InputError):
+        assert 1900 <= parse_month(text) // 12 < 2100
+
+
+@given(st.dates(date(1970, 1, 1), date(2060, 1, 1)))
+def test_a_month_survives_every_spreadsheet_form(day):
+    day = day.replace(day=1)
+    forms = [format(day, form) for form in ("%m/%Y", "%b-%y", "%m/%d/%y", "%d/%m/%Y", "%Y-%m-%d")]
+    forms.append(str(int(openpyxl.utils.datetime.to_excel(day))))
+    assert {parse_month(text) for text in forms} == {12 * day.year + day.month - 1}
 
 
 @pytest.mark.parametrize("patno", ["3000", "03000", "3000.0", "3,000", "3.000", "3\u00a0000"])

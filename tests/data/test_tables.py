@@ -1,3 +1,5 @@
+import zipfile
+
 import openpyxl
 import pytest
 from hypothesis import given
@@ -39,6 +41,20 @@ def test_a_workbook(tmp_path):
         book["Doses"].append(row)
     book.save(tmp_path / "t.xlsx")
     assert read(tmp_path / "t.xlsx") == [("3001", tmp_path / "a.nii", tuple(range(12)))]
+    book["Doses"]["A3"], book["Doses"]["A3"].number_format = 42, "0000"
+    book.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx")[0][0] == "0042"
+    book.copy_worksheet(book["Doses"])
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="more than one sheet"):
+        read(tmp_path / "t.xlsx")
+
+
+def test_a_workbook_is_limited_by_its_unpacked_size(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        book.writestr("xl/worksheets/sheet1.xml", bytes(65 * 2**20))
+    with pytest.raises(InputError, match="unpacks to more than the 64 MB"):
+        read(tmp_path / "t.xlsx")
 
 
 @pytest.mark.parametrize(
@@ -56,8 +72,12 @@ def test_a_workbook(tmp_path):
         ("subject,scan,ledd\n1,a,1,200", "more cells"),
         ('subject,scan,ledd\n1,a,"1,200"', "thousands"),
         ("subject;scan;ledd\n1;a;1.200", "thousands"),
-        ("subject,scan,ledd\nAb,a,1\n\naB,b,1", "row 4, column subject: .*repeated"),
+        ("subject\tscan\tledd\n1\ta\t1.200", "thousands"),
+        ('subject,ledd,scan\n1,2,"a\n3,4,b\n5,6,c', "row 2: a quotation mark is not closed"),
+        ("subject,scan,ledd\n" + "1,a,1\n" * 200_001, "200,000 rows"),
+        ("subject,scan,ledd\n" + "," * 5_000_001, "5,000,000 cells"),
     ],
+    ids=lambda value: value[:40],
 )
 def test_mistakes_are_named(text, message, tmp_path):
     with pytest.raises(InputError, match=rf"t\.csv.*{message}"):
@@ -70,7 +90,7 @@ def test_formulas_are_written_as_text_and_read_back(tmp_path):
     assert read_table(tmp_path / "t.csv", ["subject"])[0].text("subject") == "=1+1"
 
 
-@given(st.text(min_size=1, max_size=12), st.text(min_size=1, max_size=12))
+@given(*[st.text(min_size=1, max_size=12).filter(str.isprintable)] * 2)
 def test_a_subject_has_a_folder_of_its_own(first, second):
     assert (subject_folder(first) == subject_folder(second)) == (first == second)
     assert not set(subject_folder(first)) & set('/\\:*?"<>|\0')

@@ -32,8 +32,10 @@ def background(points: Image, ventricles: float, glands: float) -> Image:
         distance = np.sqrt(sum(((axis - mid) / radius) ** 2 for axis, mid, radius in terms))
         return expit((1 - distance) * min(radii) / 1.5)
 
-    head = ellipsoid((0, -17, 6), (82, 100, 86), tapered, y, np.maximum(z, 0.55 * z))
-    brain = ellipsoid((0, -17, 12), (69, 87, 66), tapered, y, z)
+    swept = y + 0.08 * np.maximum(z, 0)  # The crown lies behind the middle.
+    floor = np.minimum(z, z * (1.45 + 0.008 * np.maximum(y, 0)))  # The frontal lobes lie high.
+    head = ellipsoid((0, -17, 0), (82, 100, 101), tapered, swept, np.maximum(z, 0.7 * z))
+    brain = ellipsoid((0, -17, 3), (70, 88, 83), tapered, swept, floor)
     cerebellum = ellipsoid((0, -58, -32), (50, 30, 24))
     white_matter = ellipsoid((27, -18, 24), (16, 56, 20))
     ventricle = ellipsoid((8, -14, 20), (6 * ventricles, 34, 7 * ventricles))

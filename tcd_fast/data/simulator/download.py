@@ -10,6 +10,7 @@ import pydicom
 from pydicom.uid import ExplicitVRLittleEndian, NuclearMedicineImageStorage, generate_uid
 
 from tcd_fast.data import dicom, grid
+from tcd_fast.data.dicom_header import SIMULATOR
 from tcd_fast.data.ledd_log import Medication
 from tcd_fast.data.patients import DOSE_COLUMNS
 from tcd_fast.data.simulator.camera import Setting, acquire, draw_setting
@@ -101,7 +102,7 @@ def _write_scan(out: Path, subject: int, image_id: int, day: date, counts: grid.
         setattr(scan, keyword, generate_uid(entropy_srcs=[f"{keyword} {image_id}"]))
     scan.Modality = "NM"
     scan.ImageType = ["DERIVED", "PRIMARY", "RECON TOMO", "EMISSION"]
-    scan.Manufacturer = dicom.SIMULATOR
+    scan.Manufacturer = SIMULATOR
     scan.SeriesDescription = "Reconstructed DaTSCAN (simulated)"
     scan.PatientID = str(subject)
     scan.StudyDate = f"{day:%Y%m%d}"

@@ -1,0 +1,53 @@
+"""Finds how a head is turned, by registering the template to it with SimpleITK."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tcd_fast.data.grid import Matrix
+from tcd_fast.data.landmarks import COARSE_MM, Landmarks
+from tcd_fast.data.template import compared_region, levelled, template
+
+if TYPE_CHECKING:
+    import SimpleITK
+
+
+def register(head: Landmarks) -> tuple[Matrix, float]:
+    """The head's upward, backward and leftward directions, as columns in its landmarks' frame.
+
+    Returns them with the correlation reached. Size is fitted beside the motion, then dropped.
+    """
+    import SimpleITK as sitk
+
+    model = template()
+    transform = sitk.Similarity3DTransform()
+    method = sitk.ImageRegistrationMethod()
+    method.SetInitialTransform(transform, inPlace=True)
+    method.SetMetricAsCorrelation()
+    method.SetMetricFixedMask(_image(compared_region().astype(np.uint8), model))
+    method.SetMetricMovingMask(_image(head.seen.astype(np.uint8), head))
+    method.SetOptimizerAsRegularStepGradientDescent(3, 0.03, 100, 0.6, 1e-8)
+    method.SetOptimizerScales(
+        [30**2] * 3 + [1] * 3 + [70**2]
+    )  # How far each moves an edge, squared.
+    method.SetShrinkFactorsPerLevel([2])
+    method.SetSmoothingSigmasPerLevel([0])
+    method.MetricUseFixedImageGradientFilterOff()
+    method.MetricUseMovingImageGradientFilterOff()
+    method.SetNumberOfWorkUnits(1)  # Sums in one order, so the result repeats.
+    try:
+        method.Execute(_image(levelled(model), model), _image(levelled(head), head))
+    except RuntimeError:  # The images have drifted apart.
+        return np.eye(3), 0
+    turn = np.reshape(transform.GetMatrix(), (3, 3))[::-1, ::-1] / transform.GetScale()
+    return turn, np.sqrt(-method.GetMetricValue())
+
+
+def _image(values: np.ndarray, head: Landmarks) -> "SimpleITK.Image":
+    """In millimetres from the head's centre. ITK lists axes in reverse."""
+    import SimpleITK as sitk
+
+    image = sitk.GetImageFromArray(values)
+    image.SetSpacing([COARSE_MM] * 3)
+    image.SetOrigin((-COARSE_MM * head.centre[::-1]).tolist())
+    return image
