@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from pathlib import Path
 
-from tcd_fast.data.patients import patient_number
+from tcd_fast.data.patients import patient_number, row_patient
 from tcd_fast.data.tables import read_table
 from tcd_fast.errors import InputError
 
@@ -24,13 +24,11 @@ DATE_FORMS = ("%m/%d/%Y", "%m/%d/%y", "%Y-%m-%d", "%d/%m/%Y", "%d/%m/%y", "%d.%m
 class Collection:
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         """`wanted` names the groups to keep; if it is empty, all are."""
-        rows = read_table(path, ["subject", "group"], ALIASES)
+        rows = [row for row in read_table(path, ["subject", "group"], ALIASES) if row.text("group")]
         self.path, self._wanted = path, {group.casefold() for group in wanted}
         self._groups: dict[str, set[str]] = {}
         for row in rows:
-            self._groups.setdefault(patient_number(row.text("subject")), set()).add(
-                row.text("group")
-            )
+            self._groups.setdefault(row_patient(row, "subject"), set()).add(row.text("group"))
         groups = sorted({row.text("group") for row in rows})
         if unknown := self._wanted - {group.casefold() for group in groups}:
             raise InputError(f"{path}: has no group {min(unknown)!r}, only {', '.join(groups)}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tcd_fast.data.months import parse_month
-from tcd_fast.data.patients import patient_number
+from tcd_fast.data.patients import patient_number, row_patient
 from tcd_fast.data.tables import Row, parse_number, read_table
 from tcd_fast.errors import InputError, naming
 
@@ -63,8 +63,10 @@ class LeddLog:
             marked = row.key("pd_motor_med").upper() if "pd_motor_med" in row.columns else "1"
             if marked not in MEDICATED:
                 raise InputError(f"{row}, column pd_motor_med: {marked!r} is not 1, 0 or blank")
-            if MEDICATED[marked]:
-                self._rows[patient_number(row.key("patno"))].append(row)
+            if MEDICATED[marked] and any(
+                char.isdigit() for char in row.key("startdt") + row.key("patno")
+            ):
+                self._rows[row_patient(row, "patno")].append(row)
 
     def medications(self, subject: str, keep_untreated: bool = False) -> list[Medication]:
         rows = self._rows.get(patient_number(subject), [])

@@ -1,6 +1,7 @@
 """Subject ids and monthly doses, as typed in an option or a table."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,7 +96,14 @@ def row_subject(row: Row) -> str:
 
 def patient_number(text: str) -> str:
     """PPMI's number, without the leading zeros, decimals and separators of a spreadsheet."""
-    return re.sub(r"^0+|[.,]00?$|[.,\s](?=\d{3})", "", text)
+    return re.sub(r"^0+|[.,]00?$|[.,\s](?=\d{3}\b)", "", unicodedata.normalize("NFKC", text))
+
+
+def row_patient(row: Row, column: str) -> str:
+    """A row that cannot be given to its patient would go missing from them unnoticed."""
+    if not re.fullmatch(r"[\w-]+", number := patient_number(row.key(column))):
+        raise InputError(f"{row}, column {column}: {row.key(column)!r} is not a patient number")
+    return number
 
 
 class Roll:

@@ -27,7 +27,7 @@ EDGE_MM = 0.6
 # Standard deviations of the pose: three shifts and a spreading in millimetres, then yaw and roll.
 FREEDOM = np.array([4.0, 6, 4, 2, np.radians(4), np.radians(4)])
 INDEPENDENT_VOXELS = 400  # In the box, at a camera's resolution.
-SEARCH_STEPS = (0.7, 0.7, 0.5, 0.4, 0.25, 0.1)  # In units of FREEDOM.
+SEARCH_STEPS = (0.7, 0.5, 0.3, 0.3, 0.2, 0.2, 0.1, 0.1, 0.1, 0.1)  # In units of FREEDOM.
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ def test_a_bad_row_matters_in_its_own_months_alone(tmp_path):
         ("b,7,Comtan,01/2015,,LD x 33", "row 3, column ledd: the factor"),
         ("b,7,Carbidopa 25/100,01/2015,,", "row 3: .*cannot be worked out"),
         ("b,7,Sinemet, extended,01/2015,,300", "row 3: has more cells"),
+        ("b,7.0E+00,Requip,01/2015,,60", "row 3, column patno"),
+        ("b,,Requip,01/2015,,60", "row 3, column patno"),
         ("a,7,Sinemet,01/2014,,450", "row 3: has the REC_ID of row 2"),
     ],
 )
