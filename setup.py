@@ -1,4 +1,4 @@
-"""Builds the C++ extension with ninja. Everything else is in pyproject.toml."""
+"""Builds the C++ extensions with ninja. Everything else is in pyproject.toml."""
 
 import os
 import shlex
@@ -14,6 +14,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 COMPILE_FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall"]
+# What lets the kernels' loops vectorise. None of these reorders arithmetic or needs a library.
+COMPILE_FLAGS += ["-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math"]
 LINK_FLAGS = ["-shared", "-pthread"]
 if sys.platform == "darwin":
     LINK_FLAGS += ["-undefined", "dynamic_lookup"]
@@ -23,7 +25,7 @@ class NinjaBuild(build_ext):
     """Compiles each source in parallel. Honours CXX, CXXFLAGS and LDFLAGS."""
 
     def build_extension(self, ext: Extension) -> None:
-        folder = Path(self.build_temp)
+        folder = Path(self.build_temp, ext.name)
         folder.mkdir(parents=True, exist_ok=True)
         includes = [f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
         compiler = os.environ.get("CXX", "c++")
@@ -49,6 +51,12 @@ class NinjaBuild(build_ext):
 
 
 setup(
-    ext_modules=[Extension("tcd_fast._native", sorted(map(str, Path("csrc").glob("*.cpp"))))],
+    ext_modules=[
+        Extension(name, sorted(map(str, Path("csrc", folder).glob("*.cpp"))))
+        for name, folder in {
+            "tcd_fast._native": "preprocess",
+            "tcd_kernels._cpu": "kernels",
+        }.items()
+    ],
     cmdclass={"build_ext": NinjaBuild},
 )

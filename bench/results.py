@@ -3,7 +3,7 @@
 import json
 import platform
 from datetime import date
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from bench.harness import DEVICE, OURS
 from tcd_fast.model.device import describe
 
-PACKAGES = ("tcd-fast", "torch", "triton", "diffusers", "scikit-image")
+PACKAGES = ("tcd-fast", "torch", "triton", "diffusers", "onnxruntime", "openvino", "scikit-image")
 COLUMNS = (
     "Case",
     "Implementation",
@@ -46,7 +46,8 @@ class Results:
             "date": str(date.today()),
             "device": describe(DEVICE),
             "processor": platform.machine(),
-            "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+            "versions": {"python": platform.python_version()}
+            | {d.name: d.version for p in PACKAGES for d in distributions(name=p)},
         }
 
     def table(self):

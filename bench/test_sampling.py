@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 
-from bench import peer
+from bench import peer, runtimes
 from bench.harness import DEVICE, GPU, OURS, case, time_by_kernel
 from tcd_fast.config import PRESETS
 from tcd_fast.evaluation.doctor import random_model, relative_error
@@ -18,7 +18,8 @@ CHECKED_STEPS = 2
 if GPU:
     CASES = [("paper", 1, 14, 250), ("paper", 4, 14, 50), ("paper", 32, 14, 10)]
 else:
-    CASES = [("paper", 1, 1, 2), ("tiny", 1, 14, 20), ("tiny", 4, 14, 5), ("tiny", 32, 14, 2)]
+    CASES = [("paper", 1, 4, 1), ("base", 1, 4, 1), ("tiny", 1, 14, 20), ("tiny", 32, 14, 2)]
+PEERS = [peer.EAGER, peer.COMPILED, *(() if GPU else runtimes.RUNTIMES)]
 
 
 def inputs(model, patients, slices):
@@ -31,7 +32,9 @@ def inputs(model, patients, slices):
     return images[:, :1].contiguous(), images[:, 1:].contiguous(), treatment
 
 
-def peer_network(model, implementation):
+def peer_network(model, implementation, slices=None):
+    if implementation in runtimes.RUNTIMES:
+        return runtimes.exported(peer.Peer(model), implementation, slices)
     network = peer.Peer(model).to(DEVICE)
     network.unet.to(torch.bfloat16 if GPU else torch.float32)
     return network.run_as(implementation)
@@ -48,16 +51,16 @@ def exact_first_slice(preset):
 @pytest.mark.parametrize(
     ("preset", "patients", "slices", "steps", "implementation"),
     [
-        case(*sizes, name, slow=sizes[1] > (1 if name == peer.COMPILED else 4))
+        case(*sizes, name, slow=sizes[1] > (4 if name in (OURS, peer.EAGER) else 1))
         for sizes in CASES
-        for name in (OURS, peer.EAGER, peer.COMPILED)
+        for name in (OURS, *PEERS)
     ],
 )
 def test_ddim(measure, preset, patients, slices, steps, implementation):
     model = random_model(PRESETS[preset])
     flops = peer.flops_per_slice(model) * patients * slices * steps
     if implementation != OURS:
-        network = peer_network(model, implementation)
+        network = peer_network(model, implementation, slices)
     predictor = Predictor(model, DEVICE)
     noise, conditions, treatment = inputs(model, patients, slices)
     at_once = predictor.slabs  # The peers get the same batches.
@@ -78,8 +81,9 @@ def test_ddim(measure, preset, patients, slices, steps, implementation):
     figures = {"error": error, "flops": flops}
     if implementation == OURS and patients == 1:
         assert error < 0.02
-        figures["split"] = time_by_kernel(lambda: Sampler(model)(*batches[0], ddim(CHECKED_STEPS)))
-    solve(batches[-1], CHECKED_STEPS)
+        figures["split"] = time_by_kernel(lambda: Sampler(model)(*batches[0], ddim(1)))
+    if len(batches) > 1:
+        solve(batches[-1], CHECKED_STEPS)
     name = f"Sampling {preset}, {patients} × {slices} slices, {steps} DDIM steps"
     measure(
         name, implementation, lambda: [solve(b, steps) for b in batches], 3, warm=True, **figures

@@ -1,19 +1,24 @@
-"""Fused operations for diffusion U-Nets: Triton on CUDA, a PyTorch reference elsewhere."""
+"""Fused operations for diffusion U-Nets: Triton on CUDA, C++ on a CPU, and PyTorch references."""
 
-from tcd_kernels.adagn import adagn
+from tcd_kernels.adagn import Norm, adagn
 from tcd_kernels.backend import Backend, BackendError, backend_for, use_backend
 from tcd_kernels.ddim import ddim_update
 from tcd_kernels.residual import Features, residual_add
 from tcd_kernels.roi_loss import roi_loss
+from tcd_kernels.winograd import pack_winograd, winograd_conv, winograd_suits
 
 __all__ = [
     "Backend",
     "BackendError",
     "Features",
+    "Norm",
     "adagn",
     "backend_for",
     "ddim_update",
+    "pack_winograd",
     "residual_add",
     "roi_loss",
     "use_backend",
+    "winograd_conv",
+    "winograd_suits",
 ]

@@ -1,11 +1,26 @@
 """Adaptive group normalisation followed by SiLU."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from tcd_kernels.backend import backend_for
+from tcd_kernels.native.adagn import AdaGN, Inputs, Settings
 from tcd_kernels.residual import Features
+
+
+class Norm(NamedTuple):
+    """The arguments of `adagn` after x."""
+
+    groups: int
+    weight: Tensor
+    bias: Tensor
+    modulation: Tensor | None = None
+    input_bias: Tensor | None = None
+    skip: Tensor | Features | None = None
+    eps: float = 1e-5
 
 
 def adagn(
@@ -25,11 +40,13 @@ def adagn(
     scale then shift, and may be a column slice of a wider matrix. Arithmetic is at least float32.
     Differentiable once in every tensor.
     """
-    x, moments = x if isinstance(x, Features) else (x, None)
-    skip, skip_moments = skip if isinstance(skip, Features) else (skip, None)
-    _check(x, groups, [weight, bias, input_bias], modulation, skip)
-    if backend_for(x.device) == "reference":
-        return adagn_reference(x, groups, weight, bias, modulation, input_bias, skip, eps)
+    settings, inputs = split_norm(x, Norm(groups, weight, bias, modulation, input_bias, skip, eps))
+    (values, second), (moments, skip_moments) = inputs[:2], settings[2:]
+    backend = backend_for(values.device, values.dtype)
+    if backend == "reference":
+        return adagn_reference(values, groups, weight, bias, modulation, input_bias, second, eps)
+    if backend == "native":
+        return AdaGN.apply(settings, *inputs)
 
     from tcd_kernels.fused.adagn import forward
     from tcd_kernels.fused.tiling import channels_last
@@ -37,8 +54,8 @@ def adagn(
     if modulation is not None and modulation.stride(1) != 1:
         modulation = modulation.contiguous()
     return forward(
-        channels_last(x),
-        None if skip is None else channels_last(skip),
+        channels_last(values),
+        None if second is None else channels_last(second),
         weight.contiguous(),
         bias.contiguous(),
         modulation,
@@ -70,6 +87,15 @@ def adagn_reference(
         scale, shift = modulation.to(wide)[:, :, None, None].chunk(2, dim=1)
         y = y * (1 + scale) + shift
     return F.silu(y).to(x.dtype)
+
+
+def split_norm(x: Tensor | Features, norm: Norm) -> tuple[Settings, Inputs]:
+    """Checks the arguments, and parts those with gradients from the rest."""
+    values, moments = Features.of(x)
+    skip, skip_moments = (None, None) if norm.skip is None else Features.of(norm.skip)
+    _check(values, norm.groups, [norm.weight, norm.bias, norm.input_bias], norm.modulation, skip)
+    settings = norm.groups, norm.eps, moments, skip_moments
+    return settings, (values, skip, norm.weight, norm.bias, norm.modulation, norm.input_bias)
 
 
 def _check(

@@ -1,4 +1,4 @@
-"""Chooses between the Triton kernels and their references. There is no fallback."""
+"""Chooses between the Triton kernels, the C++ ones and their references. There is no fallback."""
 
 import functools
 import importlib.util
@@ -10,7 +10,9 @@ from typing import Literal
 
 import torch
 
-Backend = Literal["triton", "reference"]
+Backend = Literal["triton", "native", "reference"]
+
+DEFAULTS = {"cuda": "triton", "cpu": "native"}
 
 _chosen: ContextVar[Backend | None] = ContextVar("backend", default=None)
 
@@ -29,14 +31,20 @@ def use_backend(backend: Backend) -> Iterator[None]:
         _chosen.reset(token)
 
 
-def backend_for(device: torch.device) -> Backend:
-    """The backend set by `use_backend`, else by `TCD_KERNELS`, else Triton on CUDA alone."""
-    default = "triton" if device.type == "cuda" else "reference"
-    name = _chosen.get() or os.environ.get("TCD_KERNELS") or default
+def backend_for(device: torch.device, dtype: torch.dtype = torch.float32) -> Backend:
+    """The backend set by `use_backend`, else by `TCD_KERNELS`, else the device's own.
+
+    "native" is the C++ extension. It is float32 code: other dtypes on a CPU use the references.
+    """
+    name = _chosen.get() or os.environ.get("TCD_KERNELS") or DEFAULTS.get(device.type, "reference")
     if name == "reference":
         return "reference"
+    if name == "native":
+        if device.type != "cpu":
+            raise BackendError("the native kernels run on a CPU only")
+        return "native" if dtype == torch.float32 else "reference"
     if name != "triton":
-        raise BackendError(f"TCD_KERNELS is {name!r}; it must be 'triton' or 'reference'")
+        raise BackendError(f"TCD_KERNELS is {name!r}; it must be 'triton', 'native' or 'reference'")
     if not _has_triton():
         raise BackendError(
             "the fused kernels need Triton: install it, or set TCD_KERNELS=reference to run slower"

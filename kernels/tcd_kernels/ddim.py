@@ -23,7 +23,7 @@ def ddim_update(x: Tensor, v: Tensor, previous: Tensor, table: Tensor, step: Ten
             raise ValueError("x and previous must be contiguous, at least float32, and shaped as v")
     if table.shape[1:] != (5,) or step.shape != (1,) or step.dtype != torch.int64:
         raise ValueError("table must be (steps, 5) and step a one-element int64 tensor")
-    if backend_for(x.device) == "reference":
+    if backend_for(x.device) != "triton":
         return ddim_update_reference(x, v, previous, table, step)
 
     from tcd_kernels.fused.ddim import update

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from tcd_kernels.backend import backend_for
+from tcd_kernels.native.residual import ResidualAdd
 
 
 class Features(NamedTuple):
@@ -13,6 +14,10 @@ class Features(NamedTuple):
     values: Tensor  # (N, C, H, W). Not to be changed in place.
     moments: Tensor | None = None  # Opaque; the reference backend keeps none.
 
+    @staticmethod
+    def of(x: "Tensor | Features") -> "Features":
+        return x if isinstance(x, Features) else Features(x)
+
 
 def residual_add(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Features:
     """x + bias + residual in the dtype of `x`, which is (N, C, H, W). `bias` is (C,)."""
@@ -20,8 +25,11 @@ def residual_add(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Fea
         raise ValueError(f"x must be (N, C, H, W) and bias (C,), not {x.shape} and {bias.shape}")
     if residual is not None and residual.shape != x.shape:
         raise ValueError(f"residual must be {x.shape}, not {residual.shape}")
-    if backend_for(x.device) == "reference":
+    backend = backend_for(x.device, x.dtype)
+    if backend == "reference":
         return residual_add_reference(x, bias, residual)
+    if backend == "native":
+        return Features(*ResidualAdd.apply(x, bias, residual))
 
     from tcd_kernels.fused.residual import forward
     from tcd_kernels.fused.tiling import channels_last

@@ -16,7 +16,7 @@ def roi_loss(prediction: Tensor, target: Tensor, weights: Tensor) -> Tensor:
             f"prediction {prediction.shape}, target {target.shape} and weights {weights.shape}"
             " must have one shape"
         )
-    if backend_for(prediction.device) == "reference":
+    if backend_for(prediction.device) != "triton":
         return roi_loss_reference(prediction, target, weights)
 
     from tcd_kernels.fused.roi_loss import forward

@@ -7,7 +7,7 @@ import numpy as np
 from tcd_fast.data import grid
 from tcd_fast.data.dicom_header import Header, read_pixels
 from tcd_fast.data.grid import Matrix
-from tcd_fast.data.scan import NotAVolume, Scan, check_header
+from tcd_fast.data.scan import NotAVolume, Scan, check_header, check_size
 from tcd_fast.errors import InputError, naming
 
 LPS_TO_RAS = np.diag([-1.0, -1, 1])
@@ -25,6 +25,7 @@ class Volume:
         self.shape = (len(headers) * headers[0].shape[0], *headers[0].shape[1:])
         if self.shape[0] == 1:
             raise NotAVolume("is a single picture, and no other slice of its series is beside it")
+        check_size(self.shape)
         self.affine, self._order = self._geometry()
         check_header(self.shape, self.affine)
 

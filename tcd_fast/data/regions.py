@@ -21,6 +21,7 @@ MEASURES = (*REGIONS, "striatum")  # The last is the mean of the four.
 # Millimetres from the middle of the slab: up, back and outwards, then the radii along those axes.
 CAUDATE = [(1.5, -37, 13.5, 12, 7, 6.5), (8, -28, 11.5, 8, 7, 5.5)]
 PUTAMEN = [(-3, -30, 23, 10, 8, 7), (1, -19, 27, 11.5, 9, 6), (1, -7, 29.5, 11, 9, 4)]
+THALAMUS = [(4, 0, 11, 9, 12, 9)]  # Fitted too, or it would draw the chains backwards.
 BOX = (slice(None), slice(22, 62), slice(20, 71))  # Holds every position that the fit may take.
 CAMERA_SIGMA_MM = 4.7
 EDGE_MM = 0.6
@@ -66,18 +67,20 @@ def place_regions(screening: np.ndarray) -> Regions:
     k, j, i = (np.square(o / r[:, None]).astype("f") for o, r in zip(offsets, radii.T, strict=True))
     reach = np.sqrt(k[:, grid.CORE, None, None] + j[:, None, :, None] + i[:, None, None])
     inside = expit((1 - reach) * (radii.min(1) / EDGE_MM).astype("f")[:, None, None, None])
-    chains = np.split(inside, np.cumsum([len(CAUDATE), len(CAUDATE), len(PUTAMEN)]))
+    *chains, _ = np.split(inside, np.cumsum([len(CAUDATE)] * 2 + [len(PUTAMEN)] * 2))
     return Regions(np.stack([chain.max(0) for chain in chains]))
 
 
 def _ellipsoids() -> Matrix:
-    """(10, 6), in REGIONS' order. The third axis now points to the patient's left."""
+    """(12, 6): REGIONS, then the thalami. The third axis now points to the patient's left."""
     sides = ([1, 1, 1, 1, 1, 1], [1, 1, -1, 1, 1, 1])
-    return np.vstack([np.multiply(chain, side) for chain in (CAUDATE, PUTAMEN) for side in sides])
+    return np.vstack(
+        [np.multiply(chain, side) for chain in (CAUDATE, PUTAMEN, THALAMUS) for side in sides]
+    )
 
 
 def _offsets(poses: Matrix) -> list[Matrix]:
-    """For each axis, (..., 10, voxels): millimetres from each ellipsoid's centre, within BOX."""
+    """For each axis, (..., 12, voxels): millimetres from each ellipsoid's centre, within BOX."""
     centres = _ellipsoids()[:, :3]
     _, back, left = (centres - centres.mean(0)).T
     up_by, back_by, left_by, spread, yaw, roll = np.moveaxis(poses * FREEDOM, -1, 0)[..., None]

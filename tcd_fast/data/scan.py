@@ -44,13 +44,18 @@ class Scan:
         return inside
 
 
-def check_header(shape: tuple[int, ...], affine: Matrix) -> None:
-    """Refuse, before any voxel is read, what cannot be a brain volume."""
+def check_size(shape: tuple[int, ...]) -> None:
     size = "×".join(map(str, shape))
     if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_FRAMES or min(shape) < 1:
         raise InputError(
             f"has {size} voxels; the limit is {MAX_VOXELS:,}, and {MAX_FRAMES:,} along one axis"
         )
+
+
+def check_header(shape: tuple[int, ...], affine: Matrix) -> None:
+    """Refuse, before any voxel is read, what cannot be a brain volume."""
+    check_size(shape)
+    size = "×".join(map(str, shape))
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
         raise InputError("its header has no usable voxel size or orientation")
     spacing = np.linalg.norm(affine[:3, :3], axis=0)

@@ -15,7 +15,17 @@ from tcd_fast.model.device import sampling_dtype, training_dtype
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.graphs import capturer_for
 from tcd_fast.model.seeds import initialising, stream
-from tcd_kernels import adagn, ddim_update, residual_add, roi_loss, use_backend
+from tcd_kernels import (
+    Norm,
+    adagn,
+    backend_for,
+    ddim_update,
+    residual_add,
+    roi_loss,
+    use_backend,
+    winograd_conv,
+)
+from tcd_kernels.winograd import winograd_conv_reference
 
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 NETWORK_FACTOR = 10  # Rounding adds up over a network's layers and a sampler's steps.
@@ -78,6 +88,11 @@ def _check_ops(device: torch.device, dtype: torch.dtype) -> Iterator[Check]:
     def join(x: Tensor, skip: Tensor, bias: Tensor, weight: Tensor) -> Tensor:
         return adagn(residual_add(x, bias, x), 32, weight, weight, None, weight, skip)
 
+    def convolve(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        arguments = x, kernel, Norm(32, bias, bias), bias, x
+        exact = x.dtype == torch.float64
+        return winograd_conv_reference(*arguments) if exact else winograd_conv(*arguments).values
+
     ops: list[tuple[str, Callable[..., Tensor], list[Tensor]]] = [
         ("AdaGN and its gradients", normalise, [image, random(384), random(384), random(2, 768)]),
         (
@@ -88,6 +103,11 @@ def _check_ops(device: torch.device, dtype: torch.dtype) -> Iterator[Check]:
         ("ROI loss and its gradient", lambda x: 1e4 * roi_loss(x, target, weights), [image]),
         ("DDIM update", update, [image]),
     ]
+    if backend_for(device) == "native":
+        kernel = random(384, 384, 3, 3) / 60
+        ops.append(
+            ("Winograd convolution and its gradients", convolve, [image, kernel, random(384)])
+        )
     for name, op, inputs in ops:
         actual = _with_gradients(op, inputs)
         with use_backend("reference"):

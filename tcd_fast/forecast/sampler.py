@@ -1,5 +1,6 @@
 """Runs the reverse process. On CUDA each step is one replay of a captured graph."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -11,6 +12,7 @@ from tcd_fast.model.graphs import Captures
 from tcd_kernels import ddim_update
 
 WINDOW = 50  # Steps whose modulation is computed in one product, ahead of their replays.
+CPU_VALUES = 8 * 2**20  # In one activation. More slices at once would only take more memory.
 
 
 class Step:
@@ -22,16 +24,21 @@ class Step:
 
     def __init__(self, model: Forecaster, x: Tensor, conditions: Tensor, patients: int) -> None:
         self.model = model
-        self.x, self.previous = x.new_zeros(x.shape), x.new_zeros(x.shape)
-        self.conditions = torch.zeros_like(conditions)
+        # The state stays folded, as (N, H, W, C), for the whole solve.
+        self.x = x.new_zeros(model.unet.fold(x).movedim(1, -1).shape)
+        self.previous = torch.zeros_like(self.x)
+        self.conditions = torch.zeros_like(model.unet.fold(conditions))
         self.table = x.new_zeros(WINDOW, 5)
         self.modulation = x.new_zeros(WINDOW, patients, model.unet.modulation.out_features)
         self.position = x.new_zeros(1, dtype=torch.int64)
+        unet = model.config.unet
+        widest = x.numel() * unet.widths[0] // unet.patch**2
+        self.parts = min(math.ceil(widest / CPU_VALUES), len(x)) if x.device.type == "cpu" else 1
 
     def start(self, noise: Tensor, conditions: Tensor) -> None:
-        self.x.copy_(noise)
+        self.x.copy_(self.model.unet.fold(noise).movedim(1, -1))
         self.previous.zero_()
-        self.conditions.copy_(conditions)
+        self.conditions.copy_(self.model.unet.fold(conditions))
 
     def load_window(self, timesteps: Tensor, table: Tensor, treatment: Tensor) -> None:
         self.table[: len(table)] = table
@@ -44,8 +51,12 @@ class Step:
         modulation = (
             modulation[:, None].expand(-1, len(self.x) // len(modulation), -1).flatten(0, 1)
         )
-        velocity = self.model.velocity(self.x, alpha, self.conditions, modulation)
-        ddim_update(self.x, velocity, self.previous, self.table, self.position)
+        batch = (
+            t.tensor_split(self.parts) for t in (self.x, self.previous, self.conditions, modulation)
+        )
+        for x, previous, conditions, rows in zip(*batch, strict=True):
+            velocity = self.model.velocity(x.movedim(-1, 1), alpha, conditions, rows)
+            ddim_update(x, velocity.movedim(1, -1), previous, self.table, self.position)
         self.position += 1
 
 
@@ -81,4 +92,4 @@ class Sampler:
             for _ in range(len(table)):
                 advance()
                 on_step()
-        return step.x.clone()
+        return self.model.unet.unfold(step.x.movedim(-1, 1)).clone()

@@ -1,22 +1,49 @@
 """Convolutions with ordinary weights that run in an equal but cheaper form.
 
-Each stores the weights of the plain layer and derives the kernel it runs with. None but the head
-adds its own bias: that rides in the next norm or residual add.
+Each stores the weights of the plain layer and derives the kernel it runs with. None adds its own
+bias unasked: that may ride in the next norm instead.
 """
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tcd_kernels import (
+    Features,
+    Norm,
+    adagn,
+    pack_winograd,
+    residual_add,
+    winograd_conv,
+    winograd_suits,
+)
+
 TENSOR_CORE_CHANNELS = 8
 
 
 class Conv(nn.Conv2d):
     bias: Tensor
+    upsample = False
 
     def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> None:
         super().__init__(inputs, outputs, size, stride, padding=size // 2)
-        self.frozen = False
+        self.frozen = self.packed = False
+
+    def forward(  # type: ignore[override]
+        self,
+        x: Features,
+        norm: Norm | None = None,
+        bias: Tensor | None = None,
+        residual: Tensor | None = None,
+    ) -> Features:
+        """conv(adagn(x, *norm)) + bias + residual. A residual comes with a bias."""
+        if self._winograd():
+            return winograd_conv(x, self.weight, norm, bias, residual, self.upsample)
+        y = self.direct(adagn(x, *norm) if norm else x.values)
+        return Features(y) if bias is None else residual_add(y, bias, residual)
+
+    def direct(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.kernel(), None, self.stride, self.padding)
 
     def derive(self, weight: Tensor) -> Tensor:
         return weight
@@ -28,11 +55,15 @@ class Conv(nn.Conv2d):
 
     def freeze(self, dtype: torch.dtype) -> None:
         """For inference: the derived kernel takes the weight's place, so it cannot go stale."""
-        self.weight = nn.Parameter(self.kernel().detach().to(dtype), requires_grad=False)
+        if self.frozen:
+            return
+        self.packed = dtype == self.weight.dtype and self._winograd()
+        kernel = pack_winograd(self.weight, self.upsample) if self.packed else self.kernel()
+        self.weight = nn.Parameter(kernel.detach().to(dtype), requires_grad=False)
         self.frozen = True
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.kernel(), None, self.stride, self.padding)
+    def _winograd(self) -> bool:
+        return self.packed if self.frozen else winograd_suits(self.weight, self.stride[0])
 
 
 class Stem(Conv):
@@ -41,9 +72,9 @@ class Stem(Conv):
     def derive(self, weight: Tensor) -> Tensor:
         return _pad_channels(weight)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def direct(self, x: Tensor) -> Tensor:
         x = _pad_channels(x.to(self.weight.dtype))
-        return super().forward(x.contiguous(memory_format=torch.channels_last))
+        return super().direct(x.contiguous(memory_format=torch.channels_last))
 
 
 class Head(Conv):
@@ -52,12 +83,14 @@ class Head(Conv):
     def derive(self, weight: Tensor) -> Tensor:
         return _pad_channels(weight.transpose(0, 1)).transpose(0, 1)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x)[:, : self.out_channels] + self.bias[:, None, None]
+    def direct(self, x: Tensor) -> Tensor:
+        return super().direct(x)[:, : self.out_channels]
 
 
 class Upsample(Conv):
     """Nearest 2× upsampling and a 3×3 convolution, as one 4×4 transposed one: 4/9 of the work."""
+
+    upsample = True
 
     def derive(self, weight: Tensor) -> Tensor:
         # An input pixel fills a 2×2 block, so it meets the sum of each 2×2 window of taps.
@@ -65,7 +98,7 @@ class Upsample(Conv):
         rows = padded[:, :, 1:] + padded[:, :, :-1]
         return rows[..., 1:] + rows[..., :-1]
 
-    def forward(self, x: Tensor) -> Tensor:
+    def direct(self, x: Tensor) -> Tensor:
         return F.conv_transpose2d(x, self.kernel(), stride=2, padding=1)
 
 
@@ -75,7 +108,7 @@ class Shortcut(Conv):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, size=1)
 
-    def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
+    def project(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
         samples, channels, height, width = x.shape
         matrix = self.weight.flatten(1).T.to(x.dtype)
         out = _pixel_rows(x) @ matrix[:channels]

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 
 from tcd_fast.errors import InputError
-from tcd_kernels import BackendError, backend_for
+from tcd_kernels import BackendError, _cpu, backend_for
 
 
 def choose(name: str | torch.device | None = None) -> torch.device:
@@ -47,7 +47,11 @@ def sampling_dtype(device: torch.device) -> torch.dtype:
 
 def describe(device: torch.device) -> str:
     """The device and the path in use, in one line."""
-    kernels = "Triton kernels" if backend_for(device) == "triton" else "PyTorch reference ops"
+    kernels = {
+        "triton": "Triton kernels",
+        "native": f"C++ Winograd kernels ({_cpu.instruction_set()})",
+        "reference": "PyTorch reference ops",
+    }[backend_for(device)]
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name(device)}, {kernels}, CUDA Graphs"
-    return f"CPU ({torch.get_num_threads()} threads), {kernels}, no graphs"
+    return f"CPU ({torch.get_num_threads()} threads), {kernels}"

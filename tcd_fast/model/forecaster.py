@@ -44,8 +44,11 @@ class Forecaster(nn.Module):
         self, noisy: Tensor, timesteps: Tensor, conditions: Tensor, treatment: Tensor
     ) -> Tensor:
         """The velocity, (N, 1, *canvas)."""
+        noisy, conditions = self.unet.fold(noisy), self.unet.fold(conditions)
         modulation = self.modulate(timesteps, treatment)
-        return self.velocity(noisy, self.levels[timesteps, 0], conditions, modulation)
+        return self.unet.unfold(
+            self.velocity(noisy, self.levels[timesteps, 0], conditions, modulation)
+        )
 
     def modulate(self, timesteps: Tensor, treatment: Tensor) -> Tensor:
         if self.anchor is not None:
@@ -57,7 +60,7 @@ class Forecaster(nn.Module):
     def velocity(
         self, noisy: Tensor, alpha: Tensor, conditions: Tensor, modulation: Tensor
     ) -> Tensor:
-        """`forward`, with what depends on the timestep and the patient already worked out."""
+        """`forward` on folded images, with the modulation already worked out."""
         if self.anchor is not None:
             # Scaled by α, pure noise cannot leak into the expected image.
             noisy = noisy * alpha[:, None, None, None]

@@ -8,21 +8,19 @@ from torch import Tensor, nn
 
 from tcd_fast.config import UNetConfig
 from tcd_fast.model.convolutions import Conv, Head, Shortcut, Stem, Upsample
-from tcd_kernels import Features, adagn, residual_add
+from tcd_kernels import Features, Norm
 
 
-class Norm(nn.GroupNorm):
-    """Group norm, optional modulation and SiLU as one op."""
+class GroupNorm(nn.GroupNorm):
+    """Group norm, optional modulation and SiLU. The convolution that follows applies them."""
 
-    def forward(
+    def applied(
         self,
-        x: Tensor | Features,
         modulation: Tensor | None = None,
         input_bias: Tensor | None = None,
         skip: Features | None = None,
-    ) -> Tensor:
-        affine = self.weight, self.bias
-        return adagn(x, self.num_groups, *affine, modulation, input_bias, skip, self.eps)
+    ) -> Norm:
+        return Norm(self.num_groups, self.weight, self.bias, modulation, input_bias, skip, self.eps)
 
 
 class Block(nn.Module):
@@ -31,23 +29,23 @@ class Block(nn.Module):
     def __init__(self, inputs: int, width: int, groups: int, skip: int = 0) -> None:
         super().__init__()
         self.width = width
-        self.norm1 = Norm(groups, inputs + skip)
+        self.norm1 = GroupNorm(groups, inputs + skip)
         self.conv1 = Conv(inputs + skip, width)
-        self.norm2 = Norm(groups, width)
+        self.norm2 = GroupNorm(groups, width)
         self.conv2 = Conv(width, width)
         self.shortcut = Shortcut(inputs + skip, width) if skip or inputs != width else None
 
     def forward(self, x: Features, modulation: Tensor, skip: Features | None = None) -> Features:
-        hidden = self.conv1(self.norm1(x, skip=skip))
-        hidden = self.conv2(self.norm2(hidden, modulation, self.conv1.bias))
-        if self.shortcut is None:
-            return residual_add(hidden, self.conv2.bias, x.values)
-        residual = self.shortcut(x.values, None if skip is None else skip.values)
-        return residual_add(hidden, self.conv2.bias + self.shortcut.bias, residual)
+        hidden = self.conv1(x, self.norm1.applied(skip=skip))
+        bias, residual = self.conv2.bias, x.values
+        if self.shortcut is not None:
+            bias = bias + self.shortcut.bias
+            residual = self.shortcut.project(x.values, None if skip is None else skip.values)
+        return self.conv2(hidden, self.norm2.applied(modulation, self.conv1.bias), bias, residual)
 
 
 class UNet(nn.Module):
-    """Maps (N, inputs, H, W), and N rows from `modulate`, to (N, 1, H, W)."""
+    """Maps the `fold` of (N, inputs, H, W), and N rows from `modulate`, to that of (N, 1, H, W)."""
 
     def __init__(self, config: UNetConfig, inputs: int, condition: int) -> None:
         super().__init__()
@@ -76,7 +74,7 @@ class UNet(nn.Module):
             for _ in range(config.blocks + 1):
                 self.up.append(Block(width, level_width, config.groups, skips.pop()))
                 width = level_width
-        self.norm = Norm(config.groups, width)
+        self.norm = GroupNorm(config.groups, width)
         self.head = Head(width, config.patch**2)
 
         # One product gives every block's scale and shift, in the order the blocks run.
@@ -92,15 +90,22 @@ class UNet(nn.Module):
         time = self.time(torch.cat([angles.cos(), angles.sin()], -1))
         return self.modulation(F.silu(time + self.condition(condition)))
 
-    def forward(self, images: Tensor, modulation: Tensor) -> Tensor:
+    def fold(self, images: Tensor) -> Tensor:
+        """(N, C, H, W) to channels-last patches, (N, C × patch², H / patch, W / patch)."""
+        split = images.unflatten(3, (-1, self.patch)).unflatten(2, (-1, self.patch))
+        return split.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous().permute(0, 3, 1, 2)
+
+    def unfold(self, patches: Tensor) -> Tensor:
+        return F.pixel_shuffle(patches, self.patch) if self.patch > 1 else patches
+
+    def forward(self, patches: Tensor, modulation: Tensor) -> Tensor:
         modulations = iter(modulation.split(self.modulation_sizes, 1))
 
         def run(layer: nn.Module, x: Features, skips: list[Features] | None = None) -> Features:
             if isinstance(layer, Conv):
-                return residual_add(layer(x.values), layer.bias)
+                return layer(x, bias=layer.bias)
             return layer(x, next(modulations), skips.pop() if skips else None)
 
-        patches = F.pixel_unshuffle(images, self.patch) if self.patch > 1 else images
         skips = [run(self.stem, Features(patches))]
         for layer in self.down:
             skips.append(run(layer, skips[-1]))
@@ -109,8 +114,7 @@ class UNet(nn.Module):
             x = run(layer, x)
         for layer in self.up:
             x = run(layer, x, skips)
-        patches = self.head(self.norm(x))
-        return F.pixel_shuffle(patches, self.patch) if self.patch > 1 else patches
+        return self.head(x, self.norm.applied()).values + self.head.bias[:, None, None]
 
     def freeze(self, dtype: torch.dtype) -> None:
         """For inference in `dtype` without autocast. Norms, biases and embeddings stay float32."""

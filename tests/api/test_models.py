@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tcd_fast
+from tcd_kernels import use_backend
 from tests.support.scans import as_nifti
 
 
@@ -21,6 +22,16 @@ def test_a_path_and_an_image_give_one_forecast_and_the_image_is_untouched(model,
         ratio = by_image.ratios[name]
         assert ratio.screening == value and ratio.low < ratio.expected < ratio.high
         assert ratio.change_interval[0] < ratio.change == ratio.expected - value
+
+
+def test_the_fast_path_gives_the_plain_models_ratios(model, run_folder, scan_path):
+    fast = model.forecast(scan_path, 300, steps=10)
+    with use_backend("reference"):
+        plain = tcd_fast.load_run(run_folder, "cpu").forecast(scan_path, 300, steps=10)
+    assert model.run.model.unet.middle[0].conv1.packed
+    for name, ratio in plain.ratios.items():
+        assert fast.ratios[name].expected == pytest.approx(ratio.expected, rel=1e-5)
+    np.testing.assert_allclose(fast.draws[0].get_fdata(), plain.draws[0].get_fdata(), atol=1e-4)
 
 
 @pytest.mark.parametrize(

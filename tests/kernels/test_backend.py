@@ -6,9 +6,10 @@ from tcd_kernels import BackendError, backend, backend_for, use_backend
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
 
-def test_triton_is_the_default_on_cuda_alone(monkeypatch):
+def test_each_device_has_its_default(monkeypatch):
     monkeypatch.setattr(backend, "_has_triton", lambda: True)
-    assert (backend_for(CUDA), backend_for(CPU)) == ("triton", "reference")
+    assert (backend_for(CUDA), backend_for(CPU)) == ("triton", "native")
+    assert backend_for(CPU, torch.float64) == "reference"
     with use_backend("reference"):
         assert backend_for(CUDA) == "reference"
     assert backend_for(CUDA) == "triton"

@@ -9,7 +9,7 @@ from tcd_fast.model.seeds import initialising
 
 PLAIN = {
     Stem: lambda x, layer: F.conv2d(x, layer.weight, padding=1),
-    Head: lambda x, layer: F.conv2d(x, layer.weight, layer.bias, padding=1),
+    Head: lambda x, layer: F.conv2d(x, layer.weight, padding=1),
     Upsample: lambda x, layer: F.conv2d(F.interpolate(x, scale_factor=2), layer.weight, padding=1),
     Shortcut: lambda x, layer: F.conv2d(x, layer.weight),
 }
@@ -22,7 +22,7 @@ def test_each_form_equals_the_plain_layer(kind, inputs, outputs, height, width):
     with initialising(0):
         layer = kind(inputs, outputs).double()
         x = torch.randn(2, inputs, height, width, dtype=torch.float64, requires_grad=True)
-    actual = layer(x[:, :1], x[:, 1:]) if kind is Shortcut else layer(x)
+    actual = layer.project(x[:, :1], x[:, 1:]) if kind is Shortcut else layer.direct(x)
     results = [
         (y, *torch.autograd.grad(y.square().sum(), (x, layer.weight)))
         for y in (actual, PLAIN[kind](x, layer))

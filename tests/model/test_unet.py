@@ -11,7 +11,7 @@ from tests.support.diffusers_unet import as_diffusers
 
 @pytest.mark.parametrize("blocks", [1, 2])
 def test_output_and_gradients_equal_diffusers_frozen_or_not(blocks):
-    config = TINY.updated({"unet": {"widths": (8, 16, 24), "blocks": blocks, "patch": 1}})
+    config = TINY.updated({"unet": {"widths": (8, 24, 40), "blocks": blocks, "patch": 1}})
     unet = random_model(config).unet
     peer = as_diffusers(unet, config.unet)
     generator = torch.Generator().manual_seed(0)
@@ -40,3 +40,14 @@ def test_the_papers_size():
         unet = UNet(PAPER.unet, 2, 128)
     assert sum(weight.numel() for weight in unet.parameters()) == pytest.approx(99e6, rel=0.01)
     assert sum(isinstance(module, torch.nn.GroupNorm) for module in unet.modules()) == 45
+
+
+def test_the_full_width_network_on_a_cpu_is_within_1e_4_of_float64():
+    unet, generator = random_model(PAPER).unet, torch.Generator().manual_seed(0)
+    images = torch.randn(1, 2, 40, 24, generator=generator)
+    with torch.no_grad():
+        modulation = unet.modulate(torch.tensor([500]), torch.randn(1, 128, generator=generator))
+        exact = copy.deepcopy(unet).double()(images.double(), modulation.double())
+        unet.freeze(torch.float32)
+        assert unet.middle[0].conv1.packed
+        assert relative_error(unet(images, modulation), exact) < 1e-4

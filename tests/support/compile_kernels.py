@@ -49,8 +49,9 @@ def launch_model(config, dtype, training):
         modulation = torch.empty(2, model.unet.modulation.out_features)
         with use_backend("triton"), Launching(compile_only), torch.set_grad_enabled(training):
             if training:
-                velocity = model.velocity(image, torch.empty(2), conditions, modulation.to(dtype))
-                roi_loss(velocity, image, image).backward()
+                noisy, conditions = model.unet.fold(image), model.unet.fold(conditions)
+                velocity = model.velocity(noisy, torch.empty(2), conditions, modulation.to(dtype))
+                roi_loss(velocity, noisy, noisy).backward()
             else:
                 Step(model, image, conditions, 1)()
 

@@ -47,6 +47,7 @@ def trained(cohort, device, capturer, steps):
     )
 
 
+@use_backend("reference")  # The C++ kernels are not PyTorch ops, so no tape holds them.
 def test_a_recorded_training_step_replays_correctly(cohort):
     cpu = torch.device("cpu")
     torch.testing.assert_close(

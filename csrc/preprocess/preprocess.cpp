@@ -5,25 +5,25 @@
 #include <limits>
 #include <vector>
 
+#include "../parallel.h"
 #include "gaussian.h"
 #include "morphology.h"
-#include "parallel.h"
 
 namespace tcd {
 namespace {
 
-TCD_VECTORISED void composite(const float* image, const float* smooth, const float* alpha,
-                              float attenuation, float* __restrict out, std::size_t count) {
+void composite(const float* image, const float* smooth, const float* alpha, float attenuation,
+               float* __restrict out, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i) {
         out[i] = alpha[i] * image[i] + (1 - alpha[i]) * attenuation * smooth[i];
     }
 }
 
-TCD_VECTORISED void add_with_mirror(const std::uint8_t* line, int* __restrict votes, int count) {
+void add_with_mirror(const std::uint8_t* line, int* __restrict votes, int count) {
     for (int i = 0; i < count; ++i) votes[i] += line[i] + line[count - 1 - i];
 }
 
-TCD_VECTORISED int count_up_to(const float* values, int count, float limit) {
+int count_up_to(const float* values, int count, float limit) {
     int total = 0;
     for (int i = 0; i < count; ++i) total += values[i] <= limit;
     return total;
@@ -38,7 +38,7 @@ float quantile(const std::vector<float>& values, double share) {
     int below = 0;
     for (int i = 0; i < count; i += 31) {
         if (values[i] <= low || values[i] >= high) continue;
-        const int up_to = count_up_to(values.data(), count, values[i]);
+        const int up_to = vectorised<count_up_to>(values.data(), count, values[i]);
         if (up_to <= rank) {
             low = values[i], below = up_to;
         } else {
@@ -75,12 +75,12 @@ Pixel hottest(Slab slab) {
 void soft_mask(Slab slab, SoftMask settings, int threads, float* out) {
     const Size size = slab.size;
     const Gaussian blur(settings.sigma), feather(settings.feather);
-    parallel_for(slab.slices, threads, [&](int index) {
+    parallel_for(slab.slices, {threads}, [&](int index) {
         const auto smooth = blur(slab.slice(index), size);
         const Mask content = fill_holes(above(smooth, settings.threshold), size);
         const auto alpha = feather(std::vector<float>(content.begin(), content.end()).data(), size);
-        composite(slab.slice(index), smooth.data(), alpha.data(), settings.attenuation,
-                  out + index * size.pixels(), size.pixels());
+        vectorised<composite>(slab.slice(index), smooth.data(), alpha.data(), settings.attenuation,
+                              out + index * size.pixels(), size.pixels());
     });
 }
 
@@ -88,7 +88,7 @@ void roi_weights(Slab slab, Roi settings, int threads, float* out) {
     const Size size = slab.size;
     const Gaussian blur(settings.sigma);
     std::vector<Mask> masks(slab.slices);
-    parallel_for(slab.slices, threads, [&](int index) {
+    parallel_for(slab.slices, {threads}, [&](int index) {
         const auto smooth = blur(slab.slice(index), size);
         masks[index] = open(above(smooth, quantile(smooth, 1 - settings.fraction)), size);
     });
@@ -97,7 +97,8 @@ void roi_weights(Slab slab, Roi settings, int threads, float* out) {
     std::vector<int> votes(size.pixels());
     for (const Mask& mask : masks) {
         for (int row = 0; row < size.rows; ++row) {
-            add_with_mirror(&mask[size.row_start(row)], &votes[size.row_start(row)], size.columns);
+            vectorised<add_with_mirror>(&mask[size.row_start(row)], &votes[size.row_start(row)],
+                                        size.columns);
         }
     }
     // Where one side has lost all binding, not even the peak is in enough masks. The agreement is

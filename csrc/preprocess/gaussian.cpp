@@ -34,8 +34,7 @@ template <typename Pack, int Count>
 }
 
 // The last block overlaps the one before it, which is cheaper than a scalar tail.
-TCD_VECTORISED void blend_lines(const float* const* lines, const float* taps, int radius,
-                                float* out, int count) {
+void blend_lines(const float* const* lines, const float* taps, int radius, float* out, int count) {
     if (count < kBlock) {
         for (int i = 0; i < count; ++i) blend<float, 1>(lines, taps, radius, out, i);
         return;
@@ -69,11 +68,11 @@ std::vector<float> Gaussian::operator()(const float* image, Size size) const {
     for (int k = 0; k <= 2 * radius; ++k) shifts[k] = padded.data() + k;
 
     for (int row = 0; row < size.rows; ++row) {
-        blend_lines(&rows[row + radius], taps_.data(), radius, line, size.columns);
+        vectorised<blend_lines>(&rows[row + radius], taps_.data(), radius, line, size.columns);
         std::fill_n(padded.data(), radius, line[0]);
         std::fill_n(line + size.columns, radius, line[size.columns - 1]);
-        blend_lines(&shifts[radius], taps_.data(), radius, &result[size.row_start(row)],
-                    size.columns);
+        vectorised<blend_lines>(&shifts[radius], taps_.data(), radius, &result[size.row_start(row)],
+                                size.columns);
     }
     return result;
 }

@@ -1,15 +1,10 @@
-// What every image routine shares: the size of a row-major slice, and run-time vector dispatch.
+// What every image routine shares: the size of a row-major slice.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-// The loader picks the AVX2 clone where the processor has it, so one build runs on any x86-64.
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define TCD_VECTORISED __attribute__((target_clones("avx2", "default")))
-#else
-#define TCD_VECTORISED
-#endif
+#include "../vectorised.h"
 
 namespace tcd {
 

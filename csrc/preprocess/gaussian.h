@@ -8,11 +8,11 @@ namespace tcd {
 
 // A separable Gaussian filter cut at four standard deviations. Edge pixels repeat outwards.
 class Gaussian {
-public:
+   public:
     explicit Gaussian(float sigma);
     std::vector<float> operator()(const float* image, Size size) const;
 
-private:
+   private:
     std::vector<float> taps_;  // From the centre outwards.
 };
 

@@ -6,13 +6,12 @@
 namespace tcd {
 namespace {
 
-TCD_VECTORISED void any_of_three(const std::uint8_t* a, const std::uint8_t* b,
-                                 const std::uint8_t* c, std::uint8_t* __restrict out, int count) {
+void any_of_three(const std::uint8_t* a, const std::uint8_t* b, const std::uint8_t* c,
+                  std::uint8_t* __restrict out, int count) {
     for (int i = 0; i < count; ++i) out[i] = a[i] | b[i] | c[i];
 }
 
-TCD_VECTORISED void compare(const float* image, float threshold, std::uint8_t* __restrict out,
-                            std::size_t count) {
+void compare(const float* image, float threshold, std::uint8_t* __restrict out, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i) out[i] = image[i] > threshold;
 }
 
@@ -25,7 +24,7 @@ Mask invert(Mask mask) {
 
 Mask above(const std::vector<float>& image, float threshold) {
     Mask mask(image.size());
-    compare(image.data(), threshold, mask.data(), image.size());
+    vectorised<compare>(image.data(), threshold, mask.data(), image.size());
     return mask;
 }
 
@@ -34,8 +33,10 @@ Mask dilate(Mask mask, Size size, int iterations) {
     auto row_at = [&](int row) { return &mask[size.row_start(std::clamp(row, 0, size.rows - 1))]; };
     for (int i = 0; i < iterations; ++i) {
         for (int row = 0; row < size.rows; ++row) {
-            any_of_three(row_at(row - 1), row_at(row), row_at(row + 1), &line[1], size.columns);
-            any_of_three(&line[0], &line[1], &line[2], &grown[size.row_start(row)], size.columns);
+            vectorised<any_of_three>(row_at(row - 1), row_at(row), row_at(row + 1), &line[1],
+                                     size.columns);
+            vectorised<any_of_three>(&line[0], &line[1], &line[2], &grown[size.row_start(row)],
+                                     size.columns);
         }
         mask.swap(grown);
     }

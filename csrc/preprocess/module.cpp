@@ -28,7 +28,7 @@ void require_sigma(float sigma) {
 }
 
 // In this range no filter's sum can overflow.
-TCD_VECTORISED bool all_in_range(const float* values, std::size_t count) {
+bool all_in_range(const float* values, std::size_t count) {
     int outside = 0;
     for (std::size_t i = 0; i < count; ++i) outside |= !(std::abs(values[i]) <= 1e30f);
     return !outside;
@@ -37,13 +37,14 @@ TCD_VECTORISED bool all_in_range(const float* values, std::size_t count) {
 tcd::Slab checked_slab(const Array& slab) {
     require(slab.ndim() == 3 && slab.size() > 0, "slab must have shape (slices, rows, columns)");
     require(slab.size() <= 1 << 30, "slab has more than 2**30 values");
-    require(all_in_range(slab.data(), slab.size()), "slab holds NaN or values beyond 1e30");
+    require(tcd::vectorised<all_in_range>(slab.data(), slab.size()),
+            "slab holds NaN or values beyond 1e30");
     auto extent = [&](int axis) { return static_cast<int>(slab.shape(axis)); };
     return {slab.data(), extent(0), {extent(1), extent(2)}};
 }
 
-Array soft_mask(const Array& values, float sigma, float threshold, float feather,
-                float attenuation, int threads) {
+Array soft_mask(const Array& values, float sigma, float threshold, float feather, float attenuation,
+                int threads) {
     const tcd::Slab slab = checked_slab(values);
     require_sigma(sigma);
     require_sigma(feather);

@@ -1,0 +1,64 @@
+from typing import TypeAlias
+
+from numpy import ndarray
+
+_Maybe: TypeAlias = ndarray | None
+_Team: TypeAlias = tuple[int, int]
+_Norm: TypeAlias = tuple[int, float, _Maybe, _Maybe, _Maybe, _Maybe]
+
+STRIP: int
+TERMS: int
+GRADIENTS: int
+
+def instruction_set() -> str: ...
+def residual_add(
+    x: ndarray, bias: _Maybe, residual: _Maybe, out: ndarray, moments: ndarray, team: _Team, /
+) -> None: ...
+def measure(x: ndarray, moments: ndarray, team: _Team, /) -> None: ...
+def norm_terms(
+    x: ndarray,
+    skip: _Maybe,
+    moments: _Maybe,
+    skip_moments: _Maybe,
+    norm: _Norm,
+    terms: ndarray,
+    team: _Team,
+    /,
+) -> None: ...
+def activate(x: ndarray, skip: _Maybe, terms: ndarray, out: ndarray, team: _Team, /) -> None: ...
+def activate_backward(
+    x: ndarray,
+    skip: _Maybe,
+    norm: _Norm,
+    terms: ndarray,
+    upstream: ndarray,
+    of_x: ndarray,
+    of_skip: _Maybe,
+    gradients: ndarray,
+    team: _Team,
+    /,
+) -> None: ...
+def convolve(
+    x: ndarray,
+    skip: _Maybe,
+    terms: _Maybe,
+    upsampled: bool,
+    weight: _Maybe,
+    bias: _Maybe,
+    residual: _Maybe,
+    out: ndarray,
+    moments: ndarray,
+    gemm: int,
+    team: _Team,
+    /,
+) -> None: ...
+def parameter_gradients(
+    x: ndarray,
+    skip: _Maybe,
+    terms: _Maybe,
+    upsampled: bool,
+    upstream: ndarray,
+    gemm: int,
+    team: _Team,
+    /,
+) -> ndarray: ...
