@@ -36,14 +36,12 @@ def peak_bytes(work):
 
 
 def time_by_kernel(work, most=8):
-    """Each GPU kernel's, or each CPU op's, share of the time."""
+    """Each GPU kernel's share of the time."""
     with profile() as profiler:
         work()
         wait()
     times = Counter()
     for event in profiler.key_averages():
-        if not GPU:
-            times[event.key] += event.self_cpu_time_total
-        elif event.device_type == DeviceType.CUDA:
+        if event.device_type == DeviceType.CUDA:
             times[event.key[:70]] += event.self_device_time_total
     return {name: round(time / times.total(), 3) for name, time in times.most_common(most)}

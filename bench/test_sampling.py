@@ -17,8 +17,8 @@ CHECKED_STEPS = 2
 # Preset, patients, slices a patient, steps timed.
 if GPU:
     CASES = [("paper", 1, 14, 250), ("paper", 4, 14, 50), ("paper", 32, 14, 10)]
-else:
-    CASES = [("paper", 1, 4, 1), ("base", 1, 4, 1), ("tiny", 1, 14, 20), ("tiny", 32, 14, 2)]
+else:  # The wide models get as many slices as the sampler runs at once.
+    CASES = [("paper", 1, 3, 2), ("base", 1, 4, 2), ("tiny", 1, 14, 20), ("tiny", 32, 14, 2)]
 PEERS = [peer.EAGER, peer.COMPILED, *(() if GPU else runtimes.RUNTIMES)]
 
 
@@ -79,7 +79,7 @@ def test_ddim(measure, preset, patients, slices, steps, implementation):
     error = relative_error(solve(batches[0], CHECKED_STEPS)[:1], exact_first_slice(preset))
     assert error < (0.1 if GPU else 1e-4)
     figures = {"error": error, "flops": flops}
-    if implementation == OURS and patients == 1:
+    if GPU and implementation == OURS and patients == 1:
         assert error < 0.02
         figures["split"] = time_by_kernel(lambda: Sampler(model)(*batches[0], ddim(1)))
     if len(batches) > 1:

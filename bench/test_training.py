@@ -66,7 +66,8 @@ def test_step(measure, preset, size, implementation):
         trainer = our_trainer(model)
         step, uncaptured = lambda: trainer.step(100), trainer.update
         step()
-        figures["split"] = time_by_kernel(uncaptured)
+        if GPU:
+            figures["split"] = time_by_kernel(uncaptured)
     else:
         network = peer.Peer(model).to(DEVICE).run_as(implementation)
         figures["error"] = gradient_error(network, network.unet.conv_in, inputs, exact)

@@ -1,16 +1,36 @@
 // Run-time choice of instruction set, so that one build runs on any x86-64.
 #pragma once
 
+#include <cstdlib>
+#include <string_view>
+
 namespace tcd {
 
 #if defined(__x86_64__)
-inline bool wide_vectors() {
-    static const bool supported = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    return supported;
+#define TCD_AVX512 __attribute__((target("avx512f,avx512vl,avx512dq,avx2,fma")))
+
+enum Vectors { SSE2, AVX2, AVX512 };
+
+// The widest that the processor has, unless PyTorch's own variable asks for less.
+inline Vectors vectors() {
+    static const Vectors chosen = [] {
+        const char* variable = std::getenv("ATEN_CPU_CAPABILITY");
+        const std::string_view most = variable ? variable : "";
+        if (most == "default" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+            return SSE2;
+        const bool wide = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+        return wide && most != "avx2" ? AVX512 : AVX2;
+    }();
+    return chosen;
 }
 
 template <typename Work>
 __attribute__((target("avx2,fma"), flatten)) auto with_avx2(Work& work) {
+    return work();
+}
+
+template <typename Work>
+TCD_AVX512 __attribute__((flatten)) auto with_avx512(Work& work) {
     return work();
 }
 #endif
@@ -19,7 +39,8 @@ __attribute__((target("avx2,fma"), flatten)) auto with_avx2(Work& work) {
 template <typename Work>
 __attribute__((flatten)) auto vectorised(Work work) {
 #if defined(__x86_64__)
-    if (wide_vectors()) return with_avx2(work);
+    if (vectors() == AVX512) return with_avx512(work);
+    if (vectors() == AVX2) return with_avx2(work);
 #endif
     return work();
 }
@@ -31,7 +52,7 @@ auto vectorised(Arguments... arguments) {
 
 inline const char* instruction_set() {
 #if defined(__x86_64__)
-    return wide_vectors() ? "AVX2" : "SSE2";
+    return vectors() == AVX512 ? "AVX-512" : vectors() == AVX2 ? "AVX2" : "SSE2";
 #elif defined(__aarch64__)
     return "NEON";
 #else

@@ -154,7 +154,15 @@ void bind_adagn(py::module_& module) {
     });
 }
 
-void bind_winograd(py::module_& module) {
+void bind_convolutions(py::module_& module) {
+    module.def("pointwise", [](Array x, Maybe skip, Array weight, Array out, std::uintptr_t gemm,
+                               Threads threads) {
+        const Convolution layer =
+            layer_of(x, skip, {}, false, view<float>(out, "out").channels, gemm);
+        call(pointwise, layer.x, values(weight, {layer.x.channels(), layer.outputs}, "the matrix"),
+             layer.result(values(out, shape_of(layer.x.first, layer.outputs), "out")), layer.gemm,
+             team(threads));
+    });
     module.def("convolve",
                [](Array x, Maybe skip, Maybe terms, bool upsampled, Array weight, Maybe bias,
                   Maybe residual, Array out, Array moments, std::uintptr_t gemm, Threads threads) {
@@ -188,5 +196,5 @@ PYBIND11_MODULE(_cpu, module) {
     module.attr("STRIP") = STRIP;
     module.def("instruction_set", instruction_set);
     bind_adagn(module);
-    bind_winograd(module);
+    bind_convolutions(module);
 }

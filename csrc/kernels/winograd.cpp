@@ -66,16 +66,14 @@ void convolve(Convolution layer, const float* weight, const float* bias, const f
     const Plan plan(layer, team.threads);
     const Team alone{1}, inner = plan.shared ? team : alone;
     const int inputs = layer.x.channels(), outputs = layer.outputs;
-    const float one = 1, zero = 0;
     parallel_for(plan.blocks, plan.shared ? alone : team, [&](int number) {
         const Block block = plan.block(number, layer.upsampled);
         const Planes planes(layer, block);
         winograd_input(layer.x, layer.terms, block, planes.inputs, inner);
         parallel_for(layer.planes(), inner, [&](Index p) {
-            layer.gemm("N", "N", &outputs, &block.tiles, &inputs, &one,
-                       weight + p * inputs * outputs, &outputs,
-                       planes.inputs + p * planes.input_step, &inputs, &zero,
-                       planes.outputs + p * planes.output_step, &outputs);
+            multiply({planes.inputs + p * planes.input_step, weight + p * inputs * outputs,
+                      planes.outputs + p * planes.output_step, block.tiles, inputs, outputs},
+                     layer.gemm);
         });
         winograd_output(planes.outputs, block, bias, residual, layer.result(out), moments, inner);
     });
@@ -103,14 +101,13 @@ void parameter_gradients(Convolution layer, const float* upstream, float* parts,
         for (Index number = first; number < last; ++number) {
             const Block block = plan.block(number, layer.upsampled);
             const Planes planes(layer, block);
-            const float one = 1, kept = number > first;
             winograd_input(layer.x, layer.terms, block, planes.inputs, inner);
             winograd_upstream(above, block, planes.outputs, inner);
             parallel_for(layer.planes(), inner, [&](Index p) {
-                layer.gemm("N", "T", &outputs, &inputs, &block.tiles, &one,
-                           planes.outputs + p * planes.output_step, &outputs,
-                           planes.inputs + p * planes.input_step, &inputs, &kept,
-                           of_weight + p * size, &outputs);
+                multiply(
+                    {planes.inputs + p * planes.input_step, planes.outputs + p * planes.output_step,
+                     of_weight + p * size, inputs, block.tiles, outputs, number > first, true},
+                    layer.gemm);
             });
             // The plane of the points (1, 1) holds each tile's sum.
             const float* sums = planes.outputs + (7 - layer.upsampled) * planes.output_step;

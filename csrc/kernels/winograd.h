@@ -3,13 +3,9 @@
 
 #include "../parallel.h"
 #include "features.h"
+#include "product.h"
 
 namespace tcd {
-
-// BLAS's sgemm_, which is column-major and takes every argument by address.
-using Gemm = void (*)(const char*, const char*, const int*, const int*, const int*, const float*,
-                      const float*, const int*, const float*, const int*, const float*, float*,
-                      const int*);
 
 struct Convolution {
     Pair<const float> x;

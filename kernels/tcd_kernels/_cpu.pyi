@@ -38,6 +38,9 @@ def activate_backward(
     team: _Team,
     /,
 ) -> None: ...
+def pointwise(
+    x: ndarray, skip: _Maybe, matrix: _Maybe, out: ndarray, gemm: int, team: _Team, /
+) -> None: ...
 def convolve(
     x: ndarray,
     skip: _Maybe,

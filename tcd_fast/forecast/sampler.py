@@ -12,7 +12,7 @@ from tcd_fast.model.graphs import Captures
 from tcd_kernels import ddim_update
 
 WINDOW = 50  # Steps whose modulation is computed in one product, ahead of their replays.
-CPU_VALUES = 8 * 2**20  # In one activation. More slices at once would only take more memory.
+CPU_VALUES = 6 * 2**20  # In one activation: below the size at which malloc maps fresh pages.
 
 
 class Step:

@@ -13,6 +13,7 @@ from tcd_kernels import (
     Norm,
     adagn,
     pack_winograd,
+    pointwise_conv,
     residual_add,
     winograd_conv,
     winograd_suits,
@@ -103,22 +104,17 @@ class Upsample(Conv):
 
 
 class Shortcut(Conv):
-    """A 1×1 convolution of `x` and `skip` together, as matrix products that need no join."""
+    """A 1×1 convolution of `x` and `skip` together."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, size=1)
 
     def project(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
-        samples, channels, height, width = x.shape
-        matrix = self.weight.flatten(1).T.to(x.dtype)
-        out = _pixel_rows(x) @ matrix[:channels]
-        if skip is not None:
-            out.addmm_(_pixel_rows(skip), matrix[channels:])
-        return out.view(samples, height, width, -1).permute(0, 3, 1, 2)
+        return pointwise_conv(x, self.weight.flatten(1).T.to(x.dtype), skip)
 
-
-def _pixel_rows(x: Tensor) -> Tensor:
-    return x.permute(0, 2, 3, 1).flatten(0, 2)
+    def kernel(self) -> Tensor:
+        """The weight, laid out in memory as the matrix that `project` takes."""
+        return self.weight.transpose(0, 1).contiguous().transpose(0, 1)
 
 
 def _pad_channels(x: Tensor) -> Tensor:

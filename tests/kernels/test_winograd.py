@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,7 +91,7 @@ def test_any_size_with_everything_fused(samples, height, width, own, skipped, ou
 @pytest.mark.parametrize("count", [1, 2, 5])
 @pytest.mark.parametrize("upsample", [False, True])
 @pytest.mark.parametrize(
-    "sizes", [(3, 61, 50, 16, 16, 16), (2, 38, 45, 130, 0, 67), (1, 9, 9, 200, 0, 16)]
+    "sizes", [(3, 61, 50, 16, 16, 16), (2, 38, 45, 130, 0, 67), (1, 9, 9, 300, 0, 16)]
 )
 def test_many_blocks_on_any_number_of_threads(threads, count, upsample, sizes):
     threads(count)
@@ -160,6 +162,27 @@ def test_wrong_arguments_are_refused():
             winograd_conv(*arguments)
     with pytest.raises(ValueError, match="moments must be"):
         _cpu.measure(arrays.pixels(x), np.empty((2, 1, 2, 8), "f"), (1, 0))
+
+
+@pytest.mark.parametrize(("most", "chosen"), [("default", "SSE2"), ("avx2", "AVX2")])
+def test_narrower_instruction_sets(most, chosen):
+    if _cpu.instruction_set() not in {"AVX-512", "AVX2"} - {chosen}:
+        pytest.skip("this processor has no wider set")
+    environment = os.environ | {"ATEN_CPU_CAPABILITY": most}
+    script = "import tcd_kernels; print(tcd_kernels._cpu.instruction_set(), end='')"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=environment) == chosen.encode()
+    )
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        Path(__file__).parent,
+        "-k",
+        "any_size or whole_range",
+    ]
+    subprocess.run(tests, env=environment, check=True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")

@@ -1,4 +1,4 @@
-"""Winograd's F(4×4, 3×3): transforms in C++, and the 36 matrix products in PyTorch's BLAS."""
+"""Winograd's F(4×4, 3×3): two transforms in C++, with 36 matrix products between them."""
 
 import functools
 from typing import Any, NamedTuple

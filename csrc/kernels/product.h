@@ -1,0 +1,29 @@
+// Matrix products on the calling thread, and the 1x1 convolution that is nothing more.
+#pragma once
+
+#include "../parallel.h"
+#include "features.h"
+
+namespace tcd {
+
+// BLAS's sgemm_, which is column-major and takes every argument by address.
+using Gemm = void (*)(const char*, const char*, const int*, const int*, const int*, const float*,
+                      const float*, const int*, const float*, const int*, const float*, float*,
+                      const int*);
+
+// c = a b, all row-major and dense: (rows, depth) by (depth, columns).
+struct Product {
+    const float *a, *b;
+    float* c;
+    int rows, depth, columns;
+    bool added = false;       // To what c holds.
+    bool transposed = false;  // a is stored as (depth, rows).
+};
+
+// PyTorch's BLAS leaves AVX-512 unused on AMD processors, so with AVX-512 `gemm` is not called.
+void multiply(const Product& product, Gemm gemm);
+
+// `weight` is (channels of x, channels of out).
+void pointwise(Pair<const float> x, const float* weight, Output out, Gemm gemm, Team team);
+
+}  // namespace tcd
