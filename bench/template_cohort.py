@@ -14,13 +14,12 @@ from scipy import ndimage
 
 from tcd_fast.data.tables import write_table
 from tcd_fast.parallel import map_ahead
-from tcd_fast.storage import claim_folder
 
 PATIENTS = 212
 
 
 def main(template_path, out):
-    claim_folder(out)
+    out.mkdir(parents=True)
     template = nib.load(template_path)
     uptake = template.get_fdata(dtype=np.float32) / 330
     excess = np.maximum(uptake - 1.2, 0)

@@ -6,7 +6,7 @@ The names in `__all__` are the public API. Each is imported on first use, since 
 import importlib
 from typing import TYPE_CHECKING
 
-from tcd_fast.errors import InputError
+from tcd_fast.errors import InputError, Stopped
 
 if TYPE_CHECKING:
     from tcd_fast.api.cohorts import prepare
@@ -21,6 +21,7 @@ __all__ = [
     "InputError",
     "Inspection",
     "Model",
+    "Stopped",
     "evaluate",
     "inspect_scan",
     "load_run",

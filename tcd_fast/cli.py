@@ -4,8 +4,12 @@ import dataclasses
 import io
 import itertools
 import os
+import signal
 import sys
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,8 +19,9 @@ from typer import Argument, Option
 
 import tcd_fast
 from tcd_fast import console
-from tcd_fast.errors import InputError, naming
+from tcd_fast.errors import InputError, Stopped, naming
 from tcd_fast.limits import MAX_DRAWS, MAX_SEED, MAX_SUBJECTS, TIMESTEPS
+from tcd_fast.parallel import under_torchrun
 
 if TYPE_CHECKING:
     import torch
@@ -75,22 +80,22 @@ def demo(
     from PIL import Image
 
     from tcd_fast.data.patients import read_patients, row_doses
+    from tcd_fast.folders import claimed
     from tcd_fast.report.pages import INDEX_FILE, write_page
     from tcd_fast.report.picture import thumbnail
-    from tcd_fast.storage import claim_folder
 
     names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
     out = out or next(path for path in map(Path, names) if not path.exists())
-    claim_folder(out)
-    simulate(out / "download", DEMO_SUBJECTS)
-    prepare([out / "download"], out / "cohort")
-    train(out / "cohort", out / "run", Preset.tiny, max_steps=DEMO_STEPS)
-    row = read_patients(out / "cohort/test.csv", ["scan"])[0]
-    patient = row.path("scan"), ",".join(map(str, row_doses(row))), row.text("subject")
-    sample(out / "run", out / "forecasts", *patient, scenario=DEMO_SCENARIOS)
-    evaluate(out / "run", out / "cohort", out / "evaluation")
-    (picture,) = out.glob("forecasts/*/*.png")
-    write_page(out / INDEX_FILE, "demo.html", True, picture=picture.relative_to(out).as_posix())
+    with claimed(out):
+        simulate(out / "download", DEMO_SUBJECTS)
+        prepare([out / "download"], out / "cohort")
+        train(out / "cohort", out / "run", Preset.tiny, max_steps=DEMO_STEPS)
+        row = read_patients(out / "cohort/test.csv", ["scan"])[0]
+        patient = row.path("scan"), ",".join(map(str, row_doses(row))), row.text("subject")
+        sample(out / "run", out / "forecasts", *patient, scenario=DEMO_SCENARIOS)
+        evaluate(out / "run", out / "cohort", out / "evaluation")
+        (picture,) = out.glob("forecasts/*/*.png")
+        write_page(out / INDEX_FILE, "demo.html", True, picture=picture.relative_to(out).as_posix())
     if console.out.color_system:
         console.show_image(thumbnail(Image.open(picture), min(console.out.width, 120)))
         console.out.print("A simulated patient: screening, expected in a year, one possible scan.")
@@ -205,7 +210,7 @@ def train(
 
     started = time.monotonic()
     _start_device()
-    with console.progress("Training") as advance:
+    with console.progress("Training") as advance, _stop_requests() as should_stop:
         tcd_fast.train(
             cohort,
             out,
@@ -216,6 +221,7 @@ def train(
             seed=seed,
             resume=resume,
             on_status=console.TrainingDisplay(advance),
+            should_stop=should_stop,
         )
     took = console.duration(time.monotonic() - started)
     console.out.print(f"The run is complete ({took}): see {out / INDEX_FILE}")
@@ -339,11 +345,33 @@ def _start_device() -> "torch.device":
     return where
 
 
+@contextmanager
+def _stop_requests() -> Iterator[Callable[[], bool]]:
+    """Ctrl-C and SIGTERM ask for a checkpoint first. A second Ctrl-C does not wait for it."""
+    asked = threading.Event()
+
+    def ask(number: int, frame: object) -> None:
+        asked.set()
+        if not under_torchrun():  # Under torchrun, one Ctrl-C arrives twice.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    before = {number: signal.signal(number, ask) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked.is_set
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    console.out.quiet = under_torchrun() and os.environ.get("RANK") != "0"
     try:
         app(arguments, prog_name="tcd-fast")
+    except Stopped as stop:
+        console.out.print(str(stop))
+        sys.exit(1)
     except (InputError, OSError) as error:
         console.err.print(f"Error: {error}")
         sys.exit(1)

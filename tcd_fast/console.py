@@ -137,7 +137,7 @@ def show_entries(entries: Sequence["Entry"], association: "Association | None") 
     if any(entry.scenario for entry in entries):
         out.print(f"Scenarios show an association, not an effect of treatment. {association or ''}")
     for entry in entries:
-        if entry.error:
+        if entry.error and not out.quiet:
             err.print(f"No forecast for {entry.subject}: {entry.error}")
 
 

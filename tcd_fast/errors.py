@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 class InputError(Exception):
     """A mistake in a file or an option. The message names the place and the cause."""
+
+
+class Stopped(Exception):
+    """Training was asked to stop, and has saved a checkpoint."""
 
 
 @contextmanager

@@ -19,6 +19,11 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def under_torchrun() -> bool:
+    """Whether this is one of several ranks."""
+    return "MASTER_ADDR" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
 def map_ahead(
     work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
 ) -> Iterator[Result]:

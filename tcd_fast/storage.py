@@ -1,7 +1,6 @@
-"""Output folders, and the versioned manifests of cohorts and runs."""
+"""The versioned manifests of stored folders, and messages for damage to them."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,32 +10,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from tcd_fast.errors import InputError
-
-
-def require_unused(folder: Path) -> None:
-    """Refuse a path that holds anything, so that no command overwrites earlier work."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(
-            f"{folder}: already exists and is not an empty folder; choose another --out"
-        )
-
-
-def claim_folder(folder: Path) -> None:
-    require_unused(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace `path` in one step: a reader sees the old content or all of the new."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+from tcd_fast.folders import write_whole
 
 
 @contextmanager
@@ -81,6 +55,6 @@ class Manifest(BaseModel):
             if fields["format_version"] != cls.FORMAT:
                 raise InputError(
                     f"{path}: has format version {fields['format_version']}, and this release"
-                    f" reads version {cls.FORMAT}; upgrade tcd-fast"
+                    f" reads up to version {cls.FORMAT}; upgrade tcd-fast"
                 )
             return cls.model_validate(fields)

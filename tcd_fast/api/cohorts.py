@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tcd_fast.api.arguments import PathLike, Progress, silent
 from tcd_fast.data.census import Selection, take_census
-from tcd_fast.data.cohort import Member
+from tcd_fast.data.cohort import CohortManifest, Member
 from tcd_fast.data.patients import LeftOut
 from tcd_fast.data.prepare import build_cohort, write_lists
+from tcd_fast.folders import staged
 from tcd_fast.report.quality import write_quality
-from tcd_fast.storage import claim_folder
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,11 @@ def prepare(
     folder, paths = Path(out), [sources] if isinstance(sources, str | os.PathLike) else sources
     log, table = (Path(path) if path else None for path in (ledd, collection))
     names = (groups,) if isinstance(groups, str) else tuple(groups)
-    claim_folder(folder)
-    census = take_census(list(map(Path, paths)), Selection(log, rule, keep_untreated, table, names))
-    cohort, regions = build_cohort(census, seed, on_progress)
-    write_lists(folder, census, cohort)
-    write_quality(folder, cohort, regions, census)
-    cohort.save(folder)
+    selection = Selection(log, rule, keep_untreated, table, names)
+    with staged(folder, last=CohortManifest.path(folder).name) as staging:
+        census = take_census(list(map(Path, paths)), selection)
+        cohort, regions = build_cohort(census, seed, on_progress)
+        write_lists(staging, folder, census, cohort)
+        write_quality(staging, cohort, regions, census)
+        cohort.save(staging)
     return Prepared(cohort.manifest.members, census.left_out, census.funnel())

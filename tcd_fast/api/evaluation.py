@@ -9,12 +9,12 @@ from tcd_fast.errors import naming
 from tcd_fast.evaluation.baselines import BASELINES_FILE, Baselines
 from tcd_fast.evaluation.scoring import Scored, Scores, choose_patients, score_patients
 from tcd_fast.evaluation.summary import Metrics, summarise
+from tcd_fast.folders import staged
 from tcd_fast.model.device import working_on
-from tcd_fast.model.run import load_weights
+from tcd_fast.model.tensors import load_weights
 from tcd_fast.parallel import map_ahead
-from tcd_fast.report.evaluation import page_name, write_evaluation
+from tcd_fast.report.evaluation import METRICS_FILE, page_name, write_evaluation
 from tcd_fast.report.patient import write_patient
-from tcd_fast.storage import claim_folder
 
 
 def evaluate(
@@ -33,19 +33,18 @@ def evaluate(
     `all_unseen` scores every split. A patient the run was trained or calibrated on never counts.
     Returns what `metrics.json` holds.
     """
-    model, folder = run if isinstance(run, Model) else load_run(run), Path(out)
+    model = run if isinstance(run, Model) else load_run(run)
     trained, settings = model.run, model.settings(1, steps, solver, seed)
     data = Cohort.load(Path(cohort))
     with naming(cohort):
         patients, passed_over = choose_patients(trained.manifest, data, all_unseen)
     baselines = load_weights(Baselines(), model.folder / BASELINES_FILE)
     simulated = trained.manifest.simulated or data.manifest.simulated
-    claim_folder(folder)
 
     def write(patient: Scored) -> Scores:
         subject = patient.scores.subject
         write_patient(
-            folder / page_name(subject),
+            staging / page_name(subject),
             trained,
             subject,
             patient.screening,
@@ -56,11 +55,11 @@ def evaluate(
         )
         return patient.scores
 
-    with working_on(model.device):
+    with staged(Path(out), last=METRICS_FILE) as staging, working_on(model.device):
         scored = score_patients(
             trained, model.predictor, baselines, data, patients, settings, on_progress
         )
         scores = list(map_ahead(write, scored))
-    metrics = summarise(trained, scores, passed_over, simulated, seed)
-    write_evaluation(folder, metrics, scores)
+        metrics = summarise(trained, scores, passed_over, simulated, seed)
+        write_evaluation(staging, metrics, scores)
     return metrics

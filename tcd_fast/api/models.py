@@ -11,6 +11,7 @@ from nibabel import Nifti1Image
 from tcd_fast.api.arguments import DosesLike, PathLike, ScanLike, as_doses, as_source
 from tcd_fast.data.patients import Doses, LeftOut
 from tcd_fast.data.reader import Source, source_name
+from tcd_fast.data.slab import load_screening
 from tcd_fast.errors import InputError
 from tcd_fast.forecast.batch import Request, forecast_all
 from tcd_fast.forecast.output import overlay
@@ -86,8 +87,9 @@ class Model:
         source, settings = as_source(scan), self.settings(draws, steps, solver, seed)
         doses = {name: as_doses(ledd, name) for name, ledd in regimens.items()}
         request = Request(str(subject or default_subject(source)), source, doses)
+        patient = request, load_screening(source)
         with devices.working_on(self.device):
-            (result,) = forecast_all(self.predictor, self.run.calibration, [request], settings)
+            (result,) = forecast_all(self.predictor, self.run.calibration, [patient], settings)
         if isinstance(result, LeftOut):
             raise InputError(result.reason)
         simulated = self.run.manifest.simulated

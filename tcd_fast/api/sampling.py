@@ -1,42 +1,79 @@
 """Forecasts many patients into a folder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 from pathlib import Path
 
+from tcd_fast.api import ledger
 from tcd_fast.api.arguments import Progress, silent
 from tcd_fast.api.models import Model
-from tcd_fast.data.patients import LeftOut, subject_folder
-from tcd_fast.forecast.batch import Request, Result, forecast_all
+from tcd_fast.data.patients import LeftOut
+from tcd_fast.forecast.batch import Loaded, Request, Result, forecast_all, load_all
 from tcd_fast.forecast.predictor import Settings
 from tcd_fast.model.device import working_on
+from tcd_fast.model.ranks import joined
+from tcd_fast.model.run import WEIGHTS_FILE
+from tcd_fast.model.tensors import stored_checksum
 from tcd_fast.parallel import map_ahead
-from tcd_fast.report.forecasts import Entry, write_index, write_result
-from tcd_fast.storage import claim_folder
+from tcd_fast.report.forecasts import Entry, write_index
 
 
 def sample(
     model: Model,
-    requests: Sequence[Request | LeftOut],
+    rows: Sequence[Request | LeftOut],
     out: Path,
     settings: Settings,
     on_progress: Progress = silent,
 ) -> list[Entry]:
-    """Files are written on other threads while the next patients are forecast."""
-    claim_folder(out)
+    """Patients who are already in `out` are not forecast again. Ranks share out the others."""
+    requests = [row for row in rows if isinstance(row, Request)]
+    weights = stored_checksum(model.folder / WEIGHTS_FILE)
+    job = ledger.Job(release=version("tcd-fast"), run=weights, settings=settings)
+    with (
+        working_on(model.device),
+        joined(model.device) as ranks,
+        ranks.led(ledger.opened(out, job, requests)),
+    ):
+        share = requests[ranks.rank :: ranks.count]
+        entries = ranks.gather(_forecast(model, share, out, settings, on_progress))
+        entries += [
+            Entry(row.subject, error=row.reason) for row in rows if isinstance(row, LeftOut)
+        ]
+        order = {row.subject: place for place, row in reversed(list(enumerate(rows)))}
+        entries.sort(key=lambda entry: order[entry.subject])
+        if ranks.main and (len(rows) > 1 or not entries[0].error):
+            write_index(out, entries, model.run)
+    return entries
+
+
+def _forecast(
+    model: Model, requests: list[Request], out: Path, settings: Settings, on_progress: Progress
+) -> list[Entry]:
+    """Scans are read, and files written, on other threads while the model runs."""
+    entries: list[Entry] = []
+    done, total = 0, settings.evaluations * sum(len(request.regimens) for request in requests)
+
+    def advance(slabs: int) -> None:
+        nonlocal done
+        on_progress(done := done + slabs, total)
+
+    def unfinished() -> Iterator[Loaded]:
+        for patient in load_all(requests, burst):
+            if isinstance(patient, LeftOut):
+                entries.append(Entry(patient.subject, error=patient.reason))
+            elif earlier := ledger.finished(out, *patient):
+                entries.extend(earlier)
+                advance(settings.evaluations * len(earlier))
+            else:
+                yield patient
 
     def write(result: Result | LeftOut) -> list[Entry]:
         if isinstance(result, LeftOut):
             return [Entry(result.subject, error=result.reason)]
-        folder = out / subject_folder(result.request.subject)
-        folder.mkdir()
-        return write_result(folder, result, model.run)
+        return ledger.deliver(out, result, model.run)
 
-    predictor = model.predictor
-    with working_on(model.device):
-        results = forecast_all(predictor, model.run.calibration, requests, settings, on_progress)
-        written = map_ahead(write, results, predictor.patients_at_once(settings))
-        entries = [entry for patient in written for entry in patient]
-    if len(requests) > 1 or not entries[0].error:  # Otherwise the folder stays free for a retry.
-        order = {request.subject: place for place, request in enumerate(requests)}
-        write_index(out, sorted(entries, key=lambda entry: order[entry.subject]), model.run)
+    burst = model.predictor.patients_at_once(settings)
+    results = forecast_all(model.predictor, model.run.calibration, unfinished(), settings, advance)
+    for written in map_ahead(write, results, burst):
+        entries.extend(written)
     return entries

@@ -1,31 +1,29 @@
-"""Trains a run, fits the baselines it will be judged against, and calibrates it."""
+"""Makes a run folder: trains the model, fits the baselines it is judged against, and calibrates."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tcd_fast.api.arguments import PathLike, silent
+from tcd_fast.api.arguments import PathLike, Progress, silent
 from tcd_fast.config import PRESETS, Config
 from tcd_fast.data import grid
 from tcd_fast.data.cohort import Cohort
-from tcd_fast.errors import InputError
+from tcd_fast.errors import InputError, Stopped
 from tcd_fast.evaluation.baselines import BASELINES_FILE, Baselines
 from tcd_fast.evaluation.calibration import calibrate
+from tcd_fast.folders import claimed, write_whole
 from tcd_fast.forecast.predictor import Predictor
 from tcd_fast.model import device as devices
 from tcd_fast.model.forecaster import Forecaster
-from tcd_fast.model.run import (
-    CALIBRATION_FILE,
-    WEIGHTS_FILE,
-    RunManifest,
-    load_weights,
-    save_tensors,
-)
+from tcd_fast.model.ranks import joined
+from tcd_fast.model.run import CALIBRATION_FILE, WEIGHTS_FILE, Run, RunManifest
+from tcd_fast.model.tensors import load_weights, save_tensors
 from tcd_fast.report.training import write_progress
-from tcd_fast.storage import write_whole
 from tcd_fast.training import loop
+from tcd_fast.training.checkpoint import CHECKPOINT_FILE
 from tcd_fast.training.status import Status
 
 
@@ -41,6 +39,7 @@ def train(
     resume: bool = False,
     device: str | torch.device | None = None,
     on_status: Callable[[Status], None] = silent,
+    should_stop: Callable[[], bool] = lambda: False,
 ) -> None:
     """Write a run to the new folder `out`, or with `resume` continue the one that is there.
 
@@ -48,28 +47,62 @@ def train(
     dictionary, is laid over it, and the other settings over that.
     """
     folder, where = Path(out), devices.choose(device)
-    if preset not in (None, *PRESETS):
-        raise InputError(f"preset must be one of {', '.join(PRESETS)}")
-    settings = (
-        RunManifest.read(folder).config if resume and not preset else PRESETS[preset or "base"]
-    )
-    if isinstance(config, Mapping):
-        settings = settings.updated(dict(config))
-    elif config:
-        settings = settings.updated_from(Path(config))
     options = {"max_steps": max_steps, "batch_size": batch_size, "seed": seed}
-    settings = settings.updated({"training": {k: v for k, v in options.items() if v is not None}})
+    settings = _settings(folder if resume else None, preset, config, options)
 
     def report(status: Status) -> None:
         if status.model is not None:
             write_progress(folder, status.model, status.done)
         on_status(status)
 
+    def calibrating(done: int, total: int) -> None:
+        on_status(Status("calibration", done, total))
+        if should_stop():
+            raise Stopped("Stopped during calibration; --resume goes on")
+
     data = Cohort.load(Path(cohort))
-    with devices.working_on(where):
-        loop.train(data, folder, settings, where, resume=resume, on_status=report)
-        if not (folder / CALIBRATION_FILE).exists():
-            _finish(data, folder, settings, where, on_status)
+    manifest = RunManifest.of(data, settings)
+    with devices.working_on(where), joined(where) as ranks:
+        if ranks.count > settings.training.batch_size:
+            raise InputError(f"{ranks.count} ranks need a --batch-size of at least as many")
+        with ranks.led(_opened(folder, manifest, resume)):
+            if not ranks.any((folder / WEIGHTS_FILE).exists()):
+                loop.train(data, folder, settings, where, ranks, report, should_stop)
+            if ranks.main:
+                _finish(data, folder, settings, where, calibrating)
+
+
+def _settings(
+    resumed: Path | None,
+    preset: str | None,
+    config: PathLike | Mapping[str, Any] | None,
+    options: dict[str, int | None],
+) -> Config:
+    if preset not in (None, *PRESETS):
+        raise InputError(f"preset must be one of {', '.join(PRESETS)}")
+    if resumed and not preset and not RunManifest.path(resumed).exists():
+        raise InputError(f"{resumed}: holds no run yet; to start one, give --preset or no --resume")
+    settings = (
+        RunManifest.read(resumed).config if resumed and not preset else PRESETS[preset or "base"]
+    )
+    if isinstance(config, Mapping):
+        settings = settings.updated(dict(config))
+    elif config:
+        settings = settings.updated_from(Path(config))
+    return settings.updated({"training": {k: v for k, v in options.items() if v is not None}})
+
+
+@contextmanager
+def _opened(folder: Path, manifest: RunManifest, resume: bool) -> Iterator[None]:
+    path = RunManifest.path(folder)
+    with claimed(folder, holding=path.name):
+        if not path.exists():
+            manifest.write(folder)
+        elif resume:
+            manifest.require_same_as(folder)
+        else:
+            raise InputError(f"{folder}: already exists as a run; give --resume, or another --out")
+        yield
 
 
 def _finish(
@@ -77,17 +110,22 @@ def _finish(
     out: Path,
     config: Config,
     device: torch.device,
-    on_status: Callable[[Status], None],
+    on_progress: Progress,
 ) -> None:
+    if (out / CALIBRATION_FILE).exists():
+        Run.load(out)  # A damaged run is not reported as complete.
+        return
+    model = load_weights(Forecaster(config), out / WEIGHTS_FILE)
+    (out / CHECKPOINT_FILE).unlink(missing_ok=True)
     training, baselines = cohort.split("train"), Baselines()
     baselines.fit(training)
     save_tensors(out / BASELINES_FILE, baselines.state_dict())
     # A trial of a few steps is calibrated on no more slices than it was trained on.
     slices = config.training.steps(len(training) * grid.SLICES) * config.training.batch_size
     calibration = calibrate(
-        Predictor(load_weights(Forecaster(config), out / WEIGHTS_FILE), device),
+        Predictor(model, device),
         training,
         cohort.split("validation")[: max(slices // grid.SLICES, 1)],
-        lambda done, total: on_status(Status("calibration", done, total)),
+        on_progress,
     )
     write_whole(out / CALIBRATION_FILE, calibration.model_dump_json(indent=2).encode())

@@ -11,7 +11,8 @@ from safetensors.numpy import load_file, save
 
 from tcd_fast.data import grid
 from tcd_fast.data.patients import MONTHS
-from tcd_fast.storage import Manifest, reading_stored, write_whole
+from tcd_fast.folders import write_whole
+from tcd_fast.storage import Manifest, reading_stored
 
 Split = Literal["train", "validation", "test"]
 

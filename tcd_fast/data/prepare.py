@@ -50,14 +50,17 @@ def build_cohort(
     return Cohort.build(members, arrays[: len(kept)], seed, simulated), regions
 
 
-def write_lists(out: Path, census: Census, cohort: Cohort) -> None:
-    """Who was left out, what became of each scan, and the test patients as a batch table."""
+def write_lists(out: Path, home: Path, census: Census, cohort: Cohort) -> None:
+    """Who was left out, what became of each scan, and the test patients as a batch table.
+
+    That table's paths are relative to `home`, where it will lie.
+    """
     left_out = [(patient.subject, patient.stage, patient.reason) for patient in census.left_out]
     write_table(out / LEFT_OUT_FILE, ["subject", "stage", "reason"], left_out)
     scans = [(s.subject, s.day, str(s.path), s.use, s.detail) for s in census.scans]
     write_table(out / SCANS_FILE, ["subject", "date", "scan", "use", "detail"], scans)
     rows = [
-        (pair.subject, os.path.relpath(pair.screening.resolve(), out.resolve()), *pair.doses)
+        (pair.subject, os.path.relpath(pair.screening.resolve(), home.resolve()), *pair.doses)
         for pair, member in zip(census.pairs, cohort.manifest.members, strict=True)
         if member.split == "test"
     ]

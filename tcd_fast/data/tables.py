@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tcd_fast.data.sheets import Sheet, read_sheets
 from tcd_fast.errors import InputError, naming
-from tcd_fast.storage import write_whole
+from tcd_fast.folders import write_whole
 
 HEADER_WITHIN = 50  # Title rows may stand above the header.
 FORMULA_START = ("=", "+", "-", "@", "\t", "\r")

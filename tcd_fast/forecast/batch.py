@@ -1,6 +1,7 @@
 """Forecasts for scan files. A patient who fails never costs the others their forecasts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,9 @@ class Request:
             subject_folder(self.subject)
 
 
+Loaded = tuple[Request, Screening]
+
+
 @dataclass(frozen=True)
 class Result:
     request: Request
@@ -54,23 +58,20 @@ def read_requests(table: Path, scenarios: Mapping[str, Doses]) -> list[Request |
     return requests
 
 
+def load_all(requests: Iterable[Request], burst: int) -> Iterator[Loaded | LeftOut]:
+    """Reads scans on other threads, `burst` ahead of their use."""
+    return map_ahead(_load, requests, burst)
+
+
 def forecast_all(
     predictor: Predictor,
     calibration: Calibration,
-    requests: Sequence[Request | LeftOut],
+    patients: Iterable[Loaded],
     settings: Settings,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_step: Callable[[int], None] = lambda slabs: None,
 ) -> Iterator[Result | LeftOut]:
-    """Scans are read on other threads while the model runs. Failures may overtake results."""
-    cases = sum(len(request.regimens) for request in requests if isinstance(request, Request))
-    done, total = 0, cases * (1 + settings.draws * settings.steps)
-
-    def on_step(slabs: int) -> None:
-        nonlocal done
-        done += slabs
-        on_progress(done, total)
-
-    def run(group: list[tuple[Request, Screening]]) -> Iterator[Result | LeftOut]:
+    remaining = iter(patients)
+    while group := list(itertools.islice(remaining, predictor.patients_at_once(settings))):
         cases = [
             Case(request.subject, scan.values, doses)
             for request, scan in group
@@ -88,21 +89,8 @@ def forecast_all(
                 reason = f"{source_name(request.scan)}: its forecast is not finite"
                 yield LeftOut(request.subject, reason)
 
-    group, size = [], predictor.patients_at_once(settings)
-    for loaded in map_ahead(_load, requests, size):
-        if isinstance(loaded, LeftOut):
-            yield loaded
-            continue
-        group.append(loaded)
-        if len(group) == size:
-            yield from run(group)
-            group = []
-    yield from run(group)
 
-
-def _load(request: Request | LeftOut) -> tuple[Request, Screening] | LeftOut:
-    if isinstance(request, LeftOut):
-        return request
+def _load(request: Request) -> Loaded | LeftOut:
     try:
         with naming(request.place):
             return request, load_screening(request.scan)

@@ -52,6 +52,11 @@ class Settings:
     seed: int = 0
     solver: str = "ddim"
 
+    @property
+    def evaluations(self) -> int:
+        """Of the network, for one patient's slab."""
+        return 1 + self.draws * self.steps
+
     def __post_init__(self) -> None:
         for name, least, most in (
             ("steps", 1, TIMESTEPS),

@@ -1,5 +1,6 @@
 """Where the model runs, and in which precision."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -10,8 +11,12 @@ from tcd_kernels import BackendError, _cpu, backend_for
 
 
 def choose(name: str | torch.device | None = None) -> torch.device:
-    """By default the CUDA device if there is one."""
-    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    """By default a CUDA device if there is one: under torchrun, this rank's."""
+    if name or not torch.cuda.is_available():
+        return torch.device(name or "cpu")
+    if (index := int(os.environ.get("LOCAL_RANK", 0))) >= torch.cuda.device_count():
+        raise InputError(f"local rank {index} has no GPU; start one process for each")
+    return torch.device("cuda", index)
 
 
 @contextmanager
@@ -53,5 +58,5 @@ def describe(device: torch.device) -> str:
         "reference": "PyTorch reference ops",
     }[backend_for(device)]
     if device.type == "cuda":
-        return f"{torch.cuda.get_device_name(device)}, {kernels}, CUDA Graphs"
+        return f"{torch.cuda.get_device_name(device)}, {kernels}"
     return f"CPU ({torch.get_num_threads()} threads), {kernels}"

@@ -1,26 +1,23 @@
 """A run folder: the resolved config, the averaged weights and their calibration."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import numpy as np
-import torch
-from safetensors.torch import load_file, save
-from torch import Tensor, nn
 
 from tcd_fast.config import Config
+from tcd_fast.data.cohort import Cohort
 from tcd_fast.errors import InputError
 from tcd_fast.model.calibration import Calibration
 from tcd_fast.model.forecaster import Forecaster
-from tcd_fast.storage import Manifest, reading_stored, write_whole
+from tcd_fast.model.tensors import load_weights
+from tcd_fast.storage import Manifest, reading_stored
 
 WEIGHTS_FILE = "model.safetensors"
 CALIBRATION_FILE = "calibration.json"  # Written last: a run that has it is complete.
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class RunManifest(Manifest):
@@ -34,6 +31,36 @@ class RunManifest(Manifest):
     validation_subjects: list[str]
     scan_digests: list[str]  # Of those patients' screening scans, to know them under other ids.
     versions: dict[str, str]
+
+    @classmethod
+    def of(cls, cohort: Cohort, config: Config) -> Self:
+        members = cohort.manifest.members
+        if not any(member.split == "validation" for member in members):
+            raise InputError(f"training needs at least 3 patients; the cohort has {len(members)}")
+        scans = zip(members, cohort.arrays.screening, strict=True)
+        return cls(
+            config=config,
+            cohort_fingerprint=cohort.manifest.fingerprint,
+            simulated=cohort.manifest.simulated,
+            training_subjects=[m.subject for m in members if m.split == "train"],
+            validation_subjects=[m.subject for m in members if m.split == "validation"],
+            scan_digests=[scan_digest(scan) for member, scan in scans if member.split != "test"],
+            versions={name: version(name) for name in ("tcd-fast", "torch", "numpy")},
+        )
+
+    def require_same_as(self, folder: Path) -> None:
+        stored = self.read(folder)
+        if stored.cohort_fingerprint != self.cohort_fingerprint:
+            raise InputError(
+                f"{folder}: was started on another cohort, so it cannot go on with this"
+            )
+        if changed := [
+            name for name, value in stored.config if value != getattr(self.config, name)
+        ]:
+            raise InputError(
+                f"{folder}: was started with other settings ({', '.join(changed)});"
+                " give --resume alone to use the stored ones"
+            )
 
     def has_seen(self, subject: str, screening: np.ndarray) -> bool:
         seen = self.training_subjects + self.validation_subjects
@@ -61,17 +88,3 @@ class Run:
 
 def scan_digest(screening: np.ndarray) -> str:
     return hashlib.sha256(screening.data).hexdigest()[:16]
-
-
-def load_weights(module: Module, path: Path) -> Module:
-    with reading_stored(path):
-        module.load_state_dict(load_file(path))
-    return module.eval().requires_grad_(False)
-
-
-def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """safetensors refuses channels-last tensors and views of one buffer, so each is copied."""
-    plain = torch.contiguous_format
-    write_whole(
-        path, save({k: t.to("cpu", copy=True, memory_format=plain) for k, t in tensors.items()})
-    )

@@ -3,6 +3,7 @@
 The patient is simulated so that a run folder holds nobody's scan.
 """
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from tcd_fast.data import grid
 from tcd_fast.data.simulator.example import example_patient
 from tcd_fast.data.tables import read_table
+from tcd_fast.folders import write_whole
 from tcd_fast.forecast.sampler import Sampler
 from tcd_fast.forecast.solvers import ddim, dpmpp
 from tcd_fast.model.forecaster import Forecaster
@@ -32,7 +34,8 @@ def write_progress(out: Path, model: Forecaster, step: int) -> None:
     (out / PREVIEW_FOLDER).mkdir(exist_ok=True)
     images = _preview(model, min(PREVIEW_STEPS, step))
     strip = coloured(np.hstack(list(images)), uptake_scale(images[0]))
-    strip.save(out / PREVIEW_FOLDER / f"step-{step}.png")
+    strip.save(file := io.BytesIO(), "PNG")
+    write_whole(out / PREVIEW_FOLDER / f"step-{step}.png", file.getvalue())
     rows = read_table(out / LOG_FILE, LOG_COLUMNS)
     steps, loss, held_out, mse = ([row.number(name) for row in rows] for name in LOG_COLUMNS)
     previews = {int(done): f"{PREVIEW_FOLDER}/step-{done:.0f}.png" for done in steps}

@@ -1,10 +1,8 @@
 """Stage one: trains the treatment encoder with reconstruction and contrast."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from tcd_fast.config import Config, TreatmentConfig
 from tcd_fast.model.seeds import initialising, stream
@@ -31,33 +29,44 @@ def autoencoder_loss(
     return F.mse_loss(decoded, clean) + config.beta * info_nce(first, second, config.temperature)
 
 
-def autoencoder_steps(config: Config) -> int:
-    return min(config.treatment.steps, config.training.max_steps or config.treatment.steps)
+class TreatmentTrainer:
+    """Trains `encoder` in place on (P, 12) doses held on the CPU."""
 
+    name = "treatment encoder"
 
-def fit_treatment(encoder: TreatmentEncoder, doses: Tensor, config: Config) -> Iterator[Tensor]:
-    """Trains `encoder` in place on (P, 12) doses held on the CPU, yielding each step's loss."""
-    settings, device, total = config.treatment, encoder.centre.device, autoencoder_steps(config)
-    generator = stream(config.training.seed, "treatment")
-    pool = torch.cat([doses, shift_blocks(doses.repeat(SHIFTED_COPIES, 1), generator)])
-    with initialising(config.training.seed, "decoder"):
-        decoder = SequenceTransformer(settings, settings.latent, 1).to(device)
-    encoder.train().requires_grad_(True)
-    optimiser = torch.optim.AdamW([*encoder.parameters(), *decoder.parameters()], fused=True)
-    for step in range(total):
-        chosen = torch.randperm(len(pool), generator=generator)[: settings.batch_size]
-        clean = pool[chosen].repeat(2, 1)
+    def __init__(self, encoder: TreatmentEncoder, doses: Tensor, config: Config) -> None:
+        self.encoder, self.config, self.device = encoder, config, encoder.centre.device
+        settings, seed = config.treatment, config.training.seed
+        self.total = min(settings.steps, config.training.max_steps or settings.steps)
+        self.generator = stream(seed, "treatment")
+        self.pool = torch.cat(
+            [doses, shift_blocks(doses.repeat(SHIFTED_COPIES, 1), self.generator)]
+        )
+        with initialising(seed, "decoder"):
+            self.decoder = SequenceTransformer(settings, settings.latent, 1).to(self.device)
+        encoder.train().requires_grad_(True)
+        weights = [*encoder.parameters(), *self.decoder.parameters()]
+        self.optimiser = torch.optim.AdamW(weights, fused=True)
+        self.modules: dict[str, nn.Module] = {"encoder": encoder, "decoder": self.decoder}
+        self.generators = {"batches": self.generator}
+
+    def step(self, step: int) -> Tensor:
+        settings, generator = self.config.treatment, self.generator
+        chosen = torch.randperm(len(self.pool), generator=generator)[: settings.batch_size]
+        clean = self.pool[chosen].repeat(2, 1)
         scaled = scale_doses(clean, torch.rand(len(clean), generator=generator), VIEW_SCALE)
         views = normalise_doses(scaled) + VIEW_NOISE * torch.randn(clean.shape, generator=generator)
-        latents = encoder.latents(views.to(device))
-        target = normalise_doses(clean).to(device)
-        loss = autoencoder_loss(latents, decoder(latents)[..., 0], target, settings)
-        optimiser.param_groups[0]["lr"] = learning_rate(
-            step, total, settings.learning_rate, config.training.warmup
+        latents = self.encoder.latents(views.to(self.device))
+        target = normalise_doses(clean).to(self.device)
+        loss = autoencoder_loss(latents, self.decoder(latents)[..., 0], target, settings)
+        self.optimiser.param_groups[0]["lr"] = learning_rate(
+            step, self.total, settings.learning_rate, self.config.training.warmup
         )
         loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
-        yield loss.detach()
-    encoder.eval().requires_grad_(False)
-    encoder.standardise(pool.to(device))
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return loss.detach()
+
+    def finish(self) -> None:
+        self.encoder.eval().requires_grad_(False)
+        self.encoder.standardise(self.pool.to(self.device))

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from tcd_fast.data import grid
 from tcd_fast.limits import TIMESTEPS
 from tcd_fast.model.device import mixed_precision
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.graphs import Captures
+from tcd_fast.model.ranks import ALONE, Ranks
 from tcd_fast.model.schedule import diffuse
 from tcd_fast.model.seeds import stream
 from tcd_fast.training.augmentation import IMAGE_DRAWS, augment_images, scale_doses
@@ -26,33 +28,60 @@ class Validation(NamedTuple):
     relative_mse: float  # The expected image's ROI-weighted MSE over that of copying.
 
 
-def predict(model: Forecaster, batch: Batch, noisy: Tensor, timesteps: Tensor) -> Tensor:
+def predict(
+    model: Forecaster,
+    batch: Batch,
+    noisy: Tensor,
+    timesteps: Tensor,
+    wrapper: nn.Module | None = None,
+) -> Tensor:
     conditions, treatment = model.conditions(batch.planes), model.treatment(batch.doses)
     with mixed_precision(noisy.device):
-        return model(noisy, timesteps, conditions, treatment)
+        return (wrapper or model)(noisy, timesteps, conditions, treatment)
 
 
-def diffusion_loss(model: Forecaster, batch: Batch, noise: Tensor, timesteps: Tensor) -> Tensor:
+def diffusion_loss(
+    model: Forecaster,
+    batch: Batch,
+    noise: Tensor,
+    timesteps: Tensor,
+    wrapper: nn.Module | None = None,
+) -> Tensor:
     """The ROI-weighted L1 error of the predicted velocity."""
     clean = model.encode(batch.target, batch.planes)
     noisy, velocity = diffuse(clean, noise, model.levels[timesteps])
-    return roi_loss(predict(model, batch, noisy, timesteps), velocity, model.pad(batch.weights))
+    return roi_loss(
+        predict(model, batch, noisy, timesteps, wrapper), velocity, model.pad(batch.weights)
+    )
 
 
 class Trainer:
     """With a `capturer`, the whole step is one graph: batch, augmentation, both passes, AdamW, EMA.
 
     A step's batch and noise depend on the seed and its number alone, so a run can resume.
+    Ranks each take a share of that batch, so their number does not change the gradient.
     """
 
+    name = "diffusion model"
+
     def __init__(
-        self, model: Forecaster, data: Slices, total: int, capturer: Captures | None = None
+        self,
+        model: Forecaster,
+        data: Slices,
+        total: int,
+        capturer: Captures | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.model, self.data, self.total, self.capturer = model, data, total, capturer
         self.average = copy.deepcopy(model).requires_grad_(False)
         self.settings, self.device = model.config.training, data.doses.device
         self._flat_weights = flatten_parameters(model.unet)
         self._flat_average = flatten_parameters(self.average.unet)
+        self.modules: dict[str, nn.Module] = {"model": model, "average": self.average}
+        self.generators: dict[str, torch.Generator] = {}
+        self.ranks, self._wrapper = ranks, None
+        if ranks.count > 1:
+            self._wrapper = DistributedDataParallel(model, broadcast_buffers=False)
         self._epoch_order = functools.lru_cache(2)(self._shuffle)
         self._replay: Callable[[], object] | None = None
 
@@ -89,13 +118,28 @@ class Trainer:
 
     def update(self) -> None:
         """The work of a step, on the inputs that `step` last set."""
-        batch = self._augment(self.data.batch(self.model, self._chosen), self._uniform[:, 1:])
-        loss = diffusion_loss(self.model, batch, self._noise, self._timesteps(self._uniform[:, 0]))
-        loss.backward()
+        self._loss.copy_(self.backward())
         self.optimiser.step()
         self.optimiser.zero_grad()
         self._flat_average.lerp_(self._flat_weights, self._ema_weight)
-        self._loss.copy_(loss.detach())
+
+    def backward(self) -> Tensor:
+        """Leaves the whole batch's gradient on the weights, and returns its loss."""
+        whole = (
+            self._chosen,
+            self._uniform[:, 1:],
+            self._noise,
+            self._timesteps(self._uniform[:, 0]),
+        )
+        chosen, uniform, noise, timesteps = map(self.ranks.share, whole)
+        batch = self._augment(self.data.batch(self.model, chosen), uniform)
+        loss = diffusion_loss(self.model, batch, noise, timesteps, self._wrapper)
+        if self._wrapper is not None:
+            # DDP takes the plain mean over ranks, and the loss is a mean weighted by the ROI.
+            weight = self.model.pad(batch.weights).sum()
+            loss = loss * weight / self.ranks.total(weight) * self.ranks.count
+        loss.backward()
+        return self.ranks.total(loss.detach()) / self.ranks.count
 
     def _shuffle(self, epoch: int) -> Tensor:
         generator = stream(self.settings.seed, "epoch", epoch, device=self.device)

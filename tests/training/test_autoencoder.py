@@ -6,7 +6,7 @@ import torch
 from tcd_fast.config import TINY
 from tcd_fast.model.seeds import initialising
 from tcd_fast.model.treatment import TreatmentEncoder
-from tcd_fast.training.autoencoder import autoencoder_loss, fit_treatment
+from tcd_fast.training.autoencoder import TreatmentTrainer, autoencoder_loss
 
 
 def test_the_loss_is_equation_4():
@@ -29,7 +29,9 @@ def test_training_gives_an_embedding_of_amount_and_order(cohort):
     with initialising(0):
         encoder = TreatmentEncoder(TINY.treatment)
     config = TINY.updated({"treatment": {"steps": 120}})
-    losses = list(fit_treatment(encoder, torch.from_numpy(cohort.arrays.doses), config))
+    trainer = TreatmentTrainer(encoder, torch.from_numpy(cohort.arrays.doses), config)
+    losses = [trainer.step(step) for step in range(trainer.total)]
+    trainer.finish()
     assert losses[-1] < losses[0] / 4
     rising = torch.tensor([0.0] * 6 + [300.0] * 6)
     same, near, doubled, falling = encoder(

@@ -5,7 +5,6 @@ import torch
 
 from tcd_fast.config import PAPER, TINY
 from tcd_fast.data.tables import read_table
-from tcd_fast.errors import InputError
 from tcd_fast.forecast.predictor import Case, Predictor, Settings
 from tcd_fast.forecast.sampler import Sampler
 from tcd_fast.forecast.solvers import ddim
@@ -17,17 +16,6 @@ from tcd_fast.training.slices import Slices
 
 CPU = torch.device("cpu")
 SHORT = TINY.updated({"training": {"max_steps": 26, "batch_size": 2}, "treatment": {"steps": 5}})
-
-
-@pytest.fixture(scope="module")
-def short_run(cohort, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("short")
-    train(cohort, folder, SHORT, CPU)
-    return folder
-
-
-def assert_same_weights(first, second):
-    assert (first / "model.safetensors").read_bytes() == (second / "model.safetensors").read_bytes()
 
 
 def test_the_expected_image_beats_copying_on_test_patients(cohort, run_folder):
@@ -47,37 +35,17 @@ def test_the_expected_image_beats_copying_on_test_patients(cohort, run_folder):
     assert last < first
 
 
-def test_held_out_patients_reach_no_weight(cohort, short_run, tmp_path):
+def test_held_out_patients_reach_no_weight(cohort, tmp_path):
     altered = copy.deepcopy(cohort)
     held_out = [i for i, member in enumerate(cohort.manifest.members) if member.split != "train"]
     for array in vars(altered.arrays).values():
         array[held_out] *= 0.5
-    train(altered, tmp_path, SHORT, CPU)
-    assert_same_weights(tmp_path, short_run)
-
-
-def test_a_resumed_run_equals_an_unbroken_one(cohort, short_run, tmp_path):
-    def interrupt(status):
-        if status.done == 23:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        train(cohort, tmp_path, SHORT, CPU, on_status=interrupt)
-    with pytest.raises(InputError, match="has not finished"):
-        Run.load(tmp_path)
-    with pytest.raises(InputError, match="other settings"):
-        train(cohort, tmp_path, TINY, CPU, resume=True)
-    steps = []
-    train(cohort, tmp_path, SHORT, CPU, resume=True, on_status=lambda s: steps.append(s.done))
-    assert steps == list(range(21, 27))
-    assert_same_weights(tmp_path, short_run)
-    assert (tmp_path / "log.csv").read_text() == (short_run / "log.csv").read_text()
-
-
-def test_divergence_stops_training(cohort, tmp_path):
-    with pytest.raises(InputError, match="not finite"):
-        train(cohort, tmp_path, SHORT.updated({"training": {"learning_rate": 1e12}}), CPU)
-    assert not (tmp_path / "model.safetensors").exists()
+    weights = []
+    for name, patients in {"original": cohort, "altered": altered}.items():
+        (tmp_path / name).mkdir()
+        train(patients, tmp_path / name, SHORT, CPU)
+        weights.append((tmp_path / name / "model.safetensors").read_bytes())
+    assert weights[0] == weights[1]
 
 
 def test_the_paper_preset_trains_and_samples_on_a_cpu(cohort):

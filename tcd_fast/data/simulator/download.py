@@ -17,9 +17,9 @@ from tcd_fast.data.simulator.camera import Setting, acquire, draw_setting
 from tcd_fast.data.simulator.patient import Patient, draw_patient
 from tcd_fast.data.tables import write_table
 from tcd_fast.errors import InputError
+from tcd_fast.folders import staged
 from tcd_fast.limits import MAX_SUBJECTS
 from tcd_fast.parallel import map_ahead
-from tcd_fast.storage import claim_folder
 
 FIRST_SUBJECT = 900_001
 MAX_DOSE_EFFECT = 10
@@ -42,8 +42,14 @@ def simulate(
     """Write `PPMI/`, the LEDD log and `truth.csv`. Each seed has its own subject numbers."""
     if not math.fabs(dose_effect) <= MAX_DOSE_EFFECT:
         raise InputError(f"--dose-effect must be from -{MAX_DOSE_EFFECT} to {MAX_DOSE_EFFECT}")
-    claim_folder(out)
+    first = FIRST_SUBJECT + seed * (MAX_SUBJECTS + 1)
+    with staged(out, last=LOG_FILE) as staging:
+        _write_patients(staging, range(first, first + subjects), dose_effect, on_progress)
 
+
+def _write_patients(
+    out: Path, numbers: range, dose_effect: float, on_progress: Callable[[int, int], None]
+) -> None:
     def scan_patient(subject: int) -> Patient:
         patient, setting, rng = draw_subject(subject, dose_effect)
         for visit, (day, binding) in enumerate(zip(patient.days, patient.binding, strict=True)):
@@ -51,14 +57,12 @@ def simulate(
             _write_scan(out, subject, 10 * subject + visit, day, counts)
         return patient
 
-    first = FIRST_SUBJECT + seed * (MAX_SUBJECTS + 1)
-    numbers = range(first, first + subjects)
     log, truth = [], []
     for subject, patient in zip(numbers, map_ahead(scan_patient, numbers), strict=True):
         log += [_log_row(subject, i, row) for i, row in enumerate(patient.medications)]
         before, after = (binding.mean(-1).ravel() for binding in patient.binding)
         truth.append([subject, *patient.doses, *(after / before - 1).round(4)])
-        on_progress(len(truth), subjects)
+        on_progress(len(truth), len(numbers))
     write_table(out / LOG_FILE, LOG_COLUMNS, log)
     changes = [f"change_{region}" for region in REGIONS]
     write_table(out / "truth.csv", ["subject", *DOSE_COLUMNS, *changes], truth)

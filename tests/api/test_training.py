@@ -1,0 +1,124 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import tcd_fast
+from tcd_fast import InputError, Stopped
+from tcd_fast.data.cohort import Cohort
+from tcd_fast.training.diffusion import Trainer
+
+SHORT = {"preset": "tiny", "max_steps": 26, "batch_size": 2, "device": "cpu"}
+ENCODER, DIFFUSION = "treatment encoder", "diffusion model"
+
+
+@pytest.fixture(scope="module")
+def unbroken(cohort_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    tcd_fast.train(cohort_folder, folder, **SHORT)
+    return folder
+
+
+@pytest.fixture
+def resume(cohort_folder, unbroken, tmp_path):
+    """Finishes the run in `tmp_path`, checks it, and gives the first step that it took."""
+
+    def run():
+        with pytest.raises(InputError, match="has not finished"):
+            tcd_fast.load_run(tmp_path)
+        seen = []
+        tcd_fast.train(cohort_folder, tmp_path, resume=True, device="cpu", on_status=seen.append)
+        for name in ("model.safetensors", "calibration.json", "log.csv"):
+            assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
+        assert {p.name for p in tmp_path.iterdir()} == {p.name for p in unbroken.iterdir()}
+        return seen[0].stage, seen[0].done
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "first"),
+    [
+        ("SIGKILL", 23, (ENCODER, 21)),
+        ("SIGKILL", 26 + 23, (DIFFUSION, 21)),
+        ("SIGINT", 7, (ENCODER, 8)),
+        ("SIGTERM", 26 + 7, (DIFFUSION, 8)),
+    ],
+)
+def test_a_signal(cohort_folder, tmp_path, resume, name, step, first):
+    command = [sys.executable, "-m", "tests.support.interrupted", name, step, "train"]
+    command += [cohort_folder, "--out", tmp_path, "--preset=tiny", "--max-steps=26"]
+    done = subprocess.run(
+        [*map(str, command), "--batch-size=2"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == (-signal.SIGKILL if name == "SIGKILL" else 1), done.stderr
+    assert not done.stderr and ("--resume goes on" in done.stdout) == (name != "SIGKILL")
+    assert resume() == first
+
+
+@pytest.mark.parametrize(
+    ("checks", "first"), [(26, (DIFFUSION, 1)), (52, ("calibration", 1)), (53, ("calibration", 1))]
+)
+def test_a_stop_between_stages(cohort_folder, tmp_path, resume, checks, first):
+    answers = iter([False] * (checks - 1) + [True])
+    with pytest.raises(Stopped):
+        tcd_fast.train(cohort_folder, tmp_path, should_stop=answers.__next__, **SHORT)
+    assert resume() == first
+
+
+def test_a_disk_that_fills(cohort_folder, tmp_path, resume):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill(status):
+        if (status.stage, status.done) == (DIFFUSION, 21):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+
+    try:
+        with pytest.raises(InputError, match=r"model\.safetensors: cannot be written"):
+            tcd_fast.train(cohort_folder, tmp_path, on_status=fill, **SHORT)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert resume() == (DIFFUSION, 21)
+
+
+def test_a_loss_that_is_not_finite(cohort_folder, tmp_path, resume, monkeypatch):
+    sound = Trainer.step
+
+    def step(trainer, number):
+        if number == 22:
+            trainer.model.unet.head.bias.data.fill_(torch.nan)
+        return sound(trainer, number)
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="not finite"):
+        patch.setattr(Trainer, "step", step)
+        tcd_fast.train(cohort_folder, tmp_path, **SHORT)
+    assert resume() == (DIFFUSION, 21)
+
+
+def test_a_run_goes_on_only_as_it_began(cohort, cohort_folder, unbroken, tmp_path):
+    Cohort.build(cohort.manifest.members[1:], cohort.arrays[1:], 0, True).save(tmp_path)
+    for data, options, cause in [
+        (tmp_path, {"resume": True}, "another cohort"),
+        (cohort_folder, {"resume": True, "seed": 1}, r"other settings \(training\)"),
+        (cohort_folder, {"resume": True, "preset": "base"}, "other settings"),
+        (cohort_folder, SHORT, "give --resume"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            tcd_fast.train(data, unbroken, **options)
+
+
+def test_a_second_command_on_the_folder_is_refused(cohort_folder, tmp_path):
+    def intrude(status):
+        tcd_fast.train(cohort_folder, tmp_path, resume=True)
+
+    with pytest.raises(InputError, match="another command is writing"):
+        tcd_fast.train(cohort_folder, tmp_path, on_status=intrude, **SHORT)
