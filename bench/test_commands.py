@@ -1,20 +1,11 @@
-"""Whole commands on simulated patients, from the start of Python to the last file."""
-
-import itertools
-import subprocess
-import sys
+"""Whole commands on simulated patients."""
 
 import pytest
 
+from bench.commands import batch_table, run
 from bench.harness import OURS
 from tcd_fast.data.cohort import Cohort
 from tcd_fast.data.simulator.download import simulate
-
-COMMAND = [sys.executable, "-m", "tcd_fast"]
-
-
-def run(*arguments):
-    return subprocess.check_output([*COMMAND, *map(str, arguments)], text=True)
 
 
 @pytest.fixture(scope="module")
@@ -22,31 +13,45 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("commands")
     simulate(folder / "download", 212)
     run("prepare", folder / "download", "--out", folder / "cohort")
-    run("train", folder / "cohort", "--out", folder / "run", "--preset", "tiny", "--max-steps", 20)
+    for preset in ("tiny", "paper"):
+        brief = "--max-steps", 1, "--batch-size", 1
+        run("train", folder / "cohort", "--out", folder / preset, "--preset", preset, *brief)
     return folder
 
 
-def time_command(measure, name, out, *arguments):
-    outs = (out / str(number) for number in itertools.count())
-    measure(name, OURS, lambda: run(*arguments, "--out", next(outs)), 3, warm=True)
+@pytest.fixture
+def time_command(results, tmp_path):
+    def measure(name, *arguments, rounds=3):
+        runs = [run(*arguments, "--out", tmp_path / str(number)) for number in range(rounds)]
+        seconds, peaks = zip(*runs, strict=True)
+        results.add(name, OURS, seconds, peak_bytes=max(peaks))
+        return tmp_path / "0"
+
+    return measure
 
 
-def test_help(measure):
-    assert "prepare" in run("--help")
-    measure("tcd-fast --help", OURS, lambda: run("--help"), 10)
+def test_help(results):
+    seconds, peaks = zip(*(run("--help") for _ in range(10)), strict=True)
+    assert max(peaks) < 100e6
+    results.add("tcd-fast --help", OURS, seconds, peak_bytes=max(peaks))
 
 
 @pytest.mark.slow
-def test_prepare(measure, folder, tmp_path):
-    time_command(measure, "prepare, 212 patients", tmp_path, "prepare", folder / "download")
-    assert len(Cohort.load(tmp_path / "0").arrays) == 212
+def test_prepare(time_command, folder):
+    out = time_command("prepare, 212 patients", "prepare", folder / "download")
+    assert len(Cohort.load(out).arrays) == 212
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("draws", [0, 1])
-def test_sample(measure, folder, tmp_path, draws):
-    arguments = "sample", folder / "run", "--batch", folder / "cohort/test.csv", "--draws", draws
-    time_command(
-        measure, f"sample --batch --draws {draws}, tiny, 32 patients", tmp_path, *arguments
+@pytest.mark.parametrize(
+    ("preset", "patients", "draws"),
+    [("tiny", 1, 1), ("tiny", 20, 1), ("tiny", 200, 1), ("tiny", 200, 0), ("paper", 1, 0)],
+)
+def test_sample(time_command, folder, preset, patients, draws):
+    table = batch_table(folder / "download", patients)
+    out = time_command(
+        f"sample --batch --draws {draws}, {preset}, {patients} patients",
+        *("sample", folder / preset, "--batch", table, "--draws", draws),
+        rounds=1 if patients > 100 else 3,
     )
-    assert len(list(tmp_path.glob("0/*/*.nii.gz"))) == 32 * (1 + draws)
+    assert len(list(out.glob("*/*.nii.gz"))) == patients * (1 + draws)
