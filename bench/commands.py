@@ -24,7 +24,7 @@ def run(*arguments):
 
 def batch_table(download, patients):
     """Of the first patients of a simulated download."""
-    folders = sorted(download.resolve().glob("PPMI/9*"))[:patients]
+    folders = sorted(download.resolve().glob("PPMI/[0-9]*"))[:patients]
     rows = [(folder.name, min(folder.rglob("*.dcm")), 300) for folder in folders]
     write_table(
         table := download.parent / f"batch-{patients}.csv", ["subject", "scan", "ledd"], rows

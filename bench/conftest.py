@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench.harness import DEVICE, peak_bytes, wait
+from bench.harness import GPU, peak_bytes, wait
 from bench.results import Results
 from tcd_fast import _native
 
@@ -54,7 +54,7 @@ def measure(benchmark, results):
 
         benchmark.group = case
         benchmark.pedantic(finished, rounds=rounds, warmup_rounds=0 if warm else 2)
-        if memory:
+        if memory and GPU:  # On a CPU, PyTorch does not see what the extension holds.
             figures["peak_bytes"] = peak_bytes(memory)
         seconds = [elapsed / repeats for elapsed in benchmark.stats.stats.data]
         results.add(case, implementation, seconds, **figures)
@@ -62,5 +62,5 @@ def measure(benchmark, results):
     yield run
     torch.compiler.reset()
     gc.collect()
-    if DEVICE.type == "cuda":
+    if GPU:
         torch.cuda.empty_cache()

@@ -1,6 +1,5 @@
 """What the benchmarks share: the device, and ways to wait, weigh and profile on it."""
 
-import itertools
 from collections import Counter
 
 import pytest
@@ -22,17 +21,11 @@ def wait():
 
 
 def peak_bytes(work):
-    """The most memory that `work` holds at once beyond what was held before it."""
-    if GPU:
-        before = torch.cuda.memory_allocated()
-        torch.cuda.reset_peak_memory_stats()
-        work()
-        return torch.cuda.max_memory_allocated() - before
-    with profile(profile_memory=True) as profiler:
-        work()
-    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+    """The most GPU memory that `work` holds at once beyond what was held before it."""
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    work()
+    return torch.cuda.max_memory_allocated() - before
 
 
 def time_by_kernel(work, most=8):
