@@ -90,7 +90,8 @@ def demo(
         simulate(out / "download", DEMO_SUBJECTS)
         prepare([out / "download"], out / "cohort")
         train(out / "cohort", out / "run", Preset.tiny, max_steps=DEMO_STEPS)
-        row = read_patients(out / "cohort/test.csv", ["scan"])[0]
+        rows = read_patients(out / "cohort/test.csv", ["scan"])
+        row = sorted(rows, key=lambda row: sum(row_doses(row)))[len(rows) // 2]
         patient = row.path("scan"), ",".join(map(str, row_doses(row))), row.text("subject")
         sample(out / "run", out / "forecasts", *patient, scenario=DEMO_SCENARIOS)
         evaluate(out / "run", out / "cohort", out / "evaluation")
