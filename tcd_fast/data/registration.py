@@ -11,6 +11,10 @@ from tcd_fast.data.template import compared_region, levelled, template
 if TYPE_CHECKING:
     import SimpleITK
 
+# The optimiser's step has one length, shared among shifts and turns. In millimetres, a step that
+# shifts by a voxel could as well turn the head over. In this unit it turns by at most 6 degrees.
+UNIT_MM = 60
+
 
 def register(head: Landmarks) -> tuple[Matrix, float]:
     """The head's upward, backward and leftward directions, as columns in its landmarks' frame.
@@ -26,10 +30,9 @@ def register(head: Landmarks) -> tuple[Matrix, float]:
     method.SetMetricAsCorrelation()
     method.SetMetricFixedMask(_image(compared_region().astype(np.uint8), model))
     method.SetMetricMovingMask(_image(head.seen.astype(np.uint8), head))
-    method.SetOptimizerAsRegularStepGradientDescent(3, 0.03, 100, 0.6, 1e-8)
-    method.SetOptimizerScales(
-        [30**2] * 3 + [1] * 3 + [70**2]
-    )  # How far each moves an edge, squared.
+    method.SetOptimizerAsRegularStepGradientDescent(3 / UNIT_MM, 0.03 / UNIT_MM, 100, 0.6, 1e-8)
+    # How many millimetres each parameter moves an edge, squared.
+    method.SetOptimizerScales([30**2] * 3 + [UNIT_MM**2] * 3 + [70**2])
     method.SetShrinkFactorsPerLevel([2])
     method.SetSmoothingSigmasPerLevel([0])
     method.MetricUseFixedImageGradientFilterOff()
@@ -44,10 +47,10 @@ def register(head: Landmarks) -> tuple[Matrix, float]:
 
 
 def _image(values: np.ndarray, head: Landmarks) -> "SimpleITK.Image":
-    """In millimetres from the head's centre. ITK lists axes in reverse."""
+    """In UNIT_MM from the head's centre. ITK lists axes in reverse."""
     import SimpleITK as sitk
 
     image = sitk.GetImageFromArray(values)
-    image.SetSpacing([COARSE_MM] * 3)
-    image.SetOrigin((-COARSE_MM * head.centre[::-1]).tolist())
+    image.SetSpacing([COARSE_MM / UNIT_MM] * 3)
+    image.SetOrigin((-COARSE_MM / UNIT_MM * head.centre[::-1]).tolist())
     return image

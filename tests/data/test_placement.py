@@ -5,6 +5,12 @@ from nibabel.affines import apply_affine
 from nibabel.processing import resample_from_to, resample_to_output
 
 import tcd_fast
+from tcd_fast.data import grid
+from tcd_fast.data.landmarks import find_landmarks
+from tcd_fast.data.registration import register
+from tcd_fast.data.scan import Scan
+from tcd_fast.data.simulator.camera import acquire
+from tcd_fast.data.simulator.download import draw_subject
 from tcd_fast.errors import InputError
 from tests.support.scans import as_nifti, on_a_scanner
 
@@ -32,6 +38,16 @@ def test_a_tilted_scanner_grid_agrees_and_its_forecast_overlays(image, model, se
     expected = model.forecast(native, 300, draws=0).expected
     beneath = resample_from_to(native, expected, order=1).get_fdata()
     assert np.corrcoef(beneath.ravel(), expected.get_fdata().ravel())[0, 1] > 0.93
+
+
+def test_a_centred_head_is_not_turned_over_by_the_first_step():
+    """This patient needs almost no shift, so nearly the whole step goes into the turn."""
+    patient, setting, rng = draw_subject(901315, 1)
+    values = acquire(setting, patient.binding[0], rng).astype("f")
+    turn, correlation = register(
+        find_landmarks(Scan(values, grid.centred_affine(grid.AXES, grid.SHAPE)))
+    )
+    assert np.abs(turn - np.eye(3)).max() < 0.12 and correlation > 0.97
 
 
 def test_a_head_turned_on_ppmis_grid_is_set_upright(image):
