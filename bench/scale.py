@@ -1,6 +1,6 @@
 """Time and peak memory at the paper's cohort and at ten times it: `python bench/scale.py OUT`.
 
-The patients are simulated, and take 12 GB of disk. Training is one epoch of `tiny`.
+The patients are simulated, and take 14 GB of disk. Training is one epoch of `tiny`.
 """
 
 import sys
