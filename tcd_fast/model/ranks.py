@@ -1,5 +1,7 @@
 """The processes that `torchrun` starts. Without it there is one, and all this is free."""
 
+import gc
+import importlib
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -74,6 +76,9 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         yield ALONE
         return
     if ours := not dist.is_initialized():
+        # This module, which optimisers import, keeps any group that exists by then for good. The
+        # group's threads would outlive Python, and one that wakes during its exit aborts the rank.
+        importlib.import_module("torch.distributed.nn")
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, timeout=PATIENCE)
     try:
@@ -85,4 +90,5 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         raise InputError(f"rank {dist.get_rank()} has lost the others ({cause})") from error
     finally:
         if ours:
+            gc.collect()  # DistributedDataParallel holds the group too.
             dist.destroy_process_group()

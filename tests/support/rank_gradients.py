@@ -34,3 +34,7 @@ if __name__ == "__main__":
         found = gradients(Cohort.load(Path(sys.argv[1])), ranks)
         if ranks.main:
             save_tensors(Path(sys.argv[2]), found)
+    # Threads that outlive the group may abort the process as it exits.
+    assert not [
+        task for task in Path("/proc/self/task").glob("*/comm") if "gloo" in task.read_text()
+    ]
