@@ -15,7 +15,7 @@ from tcd_fast.data.cohort import Cohort
 from tcd_fast.data.nifti import slab_image
 from tcd_fast.data.simulator.camera import acquire
 from tcd_fast.data.simulator.download import draw_subject, simulate
-from tcd_fast.data.slab import load_followup, load_screening
+from tcd_fast.data.slab import load_visit
 from tcd_fast.evaluation.metrics import image_metrics
 from tcd_fast.parallel import map_ahead
 
@@ -40,7 +40,7 @@ def noise_floor(folder):
         subject, followup = cohort.manifest.members[index].subject, cohort.arrays.followup[index]
         patient, setting, _ = draw_subject(int(subject), 1)
         again = acquire(setting, patient.binding[1], np.random.default_rng(index))
-        screening = load_screening(min((folder / f"download/PPMI/{subject}").rglob("*.dcm")))
+        screening = load_visit(min((folder / f"download/PPMI/{subject}").rglob("*.dcm")))
         image = slab_image(again, grid.centred_affine(grid.AXES, grid.SHAPE), "")
         ratios = screening.regions.ratios
         return [
@@ -48,7 +48,7 @@ def noise_floor(folder):
                 image_metrics(slab, followup.astype("f"), screening.weights, 5)[2].mean(),
                 np.abs(ratios(slab) - ratios(followup))[:4].mean(),
             )
-            for slab in (load_followup(image, screening), screening.core)
+            for slab in (load_visit(image, screening.baseline).core, screening.core)
         ]
 
     repeat, copy = np.sum(list(map_ahead(errors, range(PATIENTS))), 0)

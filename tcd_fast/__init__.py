@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tcd_fast.api.cohorts import prepare
     from tcd_fast.api.doses import monthly_ledd
     from tcd_fast.api.evaluation import evaluate
+    from tcd_fast.api.measuring import measure
     from tcd_fast.api.models import Forecast, Model, load_run
     from tcd_fast.api.scans import Inspection, inspect_scan
     from tcd_fast.api.training import train
@@ -25,6 +26,7 @@ __all__ = [
     "evaluate",
     "inspect_scan",
     "load_run",
+    "measure",
     "monthly_ledd",
     "prepare",
     "train",
@@ -34,6 +36,7 @@ _HOMES = {
     "cohorts": ["prepare"],
     "doses": ["monthly_ledd"],
     "evaluation": ["evaluate"],
+    "measuring": ["measure"],
     "models": ["Forecast", "Model", "load_run"],
     "scans": ["Inspection", "inspect_scan"],
     "training": ["train"],

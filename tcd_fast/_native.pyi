@@ -21,3 +21,10 @@ def roi_weights(
     weights: tuple[float, float, float],
     threads: int,
 ) -> NDArray[np.float32]: ...
+def convolve_relu(
+    image: NDArray[np.float32],
+    kernel: NDArray[np.float32],
+    bias: NDArray[np.float32],
+    *,
+    stride: int,
+) -> NDArray[np.float32]: ...

@@ -125,14 +125,39 @@ def simulate(
 @app.command()
 def inspect(
     scan: Annotated[Path, Argument(help="NIfTI, DICOM, or a series' folder or zip.")],
+    baseline: Annotated[
+        Path | None,
+        Option(help="Use this earlier scan's regions.", show_default="the first in its download"),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Measure a scan's binding ratios."""
-    found = tcd_fast.inspect_scan(scan)
+    found = tcd_fast.inspect_scan(scan, baseline=baseline)
     if as_json:
         console.show_json(dataclasses.asdict(found))
     else:
-        console.show_inspection(found)
+        console.show_inspection(found, scan)
+
+
+@app.command()
+def measure(
+    sources: Annotated[
+        list[Path], Argument(help="PPMI folders or zips, tables, folders or scans.")
+    ],
+    out: Out,
+    compare: Annotated[Path | None, Option(help="Either of PPMI's tables of ratios.")] = None,
+    collection: Annotated[
+        Path | None, Option(help="The image collection's table, for masked dates.")
+    ] = None,
+) -> None:
+    """Measure every scan, and write its ratios and regions."""
+    with console.progress("Measuring") as advance:
+        measured = tcd_fast.measure(
+            sources, out, compare=compare, collection=collection, on_progress=advance
+        )
+    console.show_measured(measured, out)
+    if any(row.error for row in measured.scans):
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -253,8 +278,8 @@ def sample(
 ) -> None:
     """Forecast one scan or a table of them."""
     from tcd_fast.api import sampling
-    from tcd_fast.api.models import default_subject
     from tcd_fast.data.patients import parse_doses, parse_scenarios
+    from tcd_fast.data.reader import default_subject
     from tcd_fast.forecast.batch import Request, read_requests
     from tcd_fast.report.pages import INDEX_FILE
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from tcd_fast.api.cohorts import Prepared
+    from tcd_fast.api.measuring import Measured
     from tcd_fast.api.scans import Inspection
     from tcd_fast.data.ledd import Month
     from tcd_fast.evaluation.summary import Metrics
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from tcd_fast.training.status import Status
 
 DAY_SECONDS = 86_400
+NOTABLE_TURN = 5  # Degrees.
 LISTED = 20  # Patients named on the screen for one reason.
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -96,6 +98,7 @@ def show_prepared(prepared: "Prepared", folder: Path) -> None:
         out.print(f"Left out {patient.subject}: {patient.reason}")
     if any(count < 0 for count, _ in prepared.funnel):
         out.print(f"Every reason is in {folder / LEFT_OUT_FILE} and {folder / SCANS_FILE}")
+    _show_flags({member.subject: member.flags for member in prepared.members if member.flags})
     splits = Counter(member.split for member in prepared.members)
     out.print(
         f"Kept {splits.total()} of {splits.total() + len(prepared.left_out)} in {folder}:"
@@ -104,15 +107,49 @@ def show_prepared(prepared: "Prepared", folder: Path) -> None:
     out.print(f"Check the scans in {folder / QUALITY_FILE}")
 
 
-def show_inspection(scan: "Inspection") -> None:
+def show_inspection(scan: "Inspection", path: Path) -> None:
     out.print(f"Binding ratios (region / occipital - 1){' of a simulated scan' * scan.simulated}")
     out.print(f"{'':10}{'left':>7}{'right':>7}{'asymmetry':>11}")
     for nucleus, asymmetry in scan.asymmetry.items():
         left, right = (scan.sbr[f"{nucleus}_{side}"] for side in ("left", "right"))
         out.print(f"{nucleus:10}{left:7.2f}{right:7.2f}{asymmetry:+11.0%}")
     out.print(f"{'mean':10}{scan.striatum:7.2f}")
-    if scan.turned_degrees:
+    if scan.turned_degrees >= NOTABLE_TURN:
         out.print(f"The head was turned upright by {scan.turned_degrees:.0f} degrees.")
+    if scan.baseline != str(path):
+        out.print(f"The regions are those of the patient's first scan, {scan.baseline}")
+    for flag in scan.flags:
+        out.print(f"Flagged: {flag}")
+
+
+def show_measured(measured: "Measured", folder: Path) -> None:
+    from tcd_fast.report.measurements import TABLE_FILE
+    from tcd_fast.report.pages import INDEX_FILE
+
+    rows = measured.scans
+    _show_flags({f"{row.subject} {row.date}".strip(): row.flags for row in rows if row.flags})
+    refused = [row for row in rows if row.error]
+    for row in refused[:LISTED]:
+        err.print(f"Not measured, {row.subject}: {row.error}")
+    if agreement := measured.agreement:
+        out.print(f"Against the table ({agreement.reference} reference), {agreement.scans} scans:")
+        out.print(f"{'':14}{'r':>6}{'slope':>8}{'intercept':>11}{'residual SD':>13}")
+        for name, line in agreement.measures.items():
+            figures = f"{line.slope:8.2f}{line.intercept:+11.2f}{line.residual_sd:13.2f}"
+            out.print(f"{name:14}{line.correlation:6.2f}{figures}")
+        out.print(agreement.verdict())
+    out.print(
+        f"Measured {len(rows) - len(refused)} of {len(rows)} scans,"
+        f" {sum(bool(row.flags) for row in rows)} flagged: see {folder / TABLE_FILE}"
+    )
+    out.print(f"Check the regions in {folder / INDEX_FILE}")
+
+
+def _show_flags(flags: Mapping[str, Sequence[str]]) -> None:
+    for name, sentences in list(flags.items())[:LISTED]:
+        out.print(f"Flagged {name}: {' '.join(sentences)}")
+    if len(flags) > LISTED:
+        out.print(f"And {len(flags) - LISTED} more are flagged.")
 
 
 def show_entries(entries: Sequence["Entry"], association: "Association | None") -> None:
@@ -131,7 +168,7 @@ def show_entries(entries: Sequence["Entry"], association: "Association | None") 
             f" {high:+.2f})"
         )
         for flag in entry.flags:
-            out.print(f"  Extrapolated: {flag}")
+            out.print(f"  Flagged: {flag}")
     if shown[LISTED:]:
         out.print(f"And {len(shown) - LISTED} more, in the table.")
     if any(entry.scenario for entry in entries):
@@ -146,6 +183,7 @@ def show_metrics(metrics: "Metrics") -> None:
     out.print(f"{len(metrics.subjects)} held-out patients{kind}")
     if metrics.passed_over:
         out.print(f"{metrics.passed_over} more were seen by the run, and are not scored")
+    _show_flags(metrics.flags)
     out.print(
         f"{'':14}{'MSE':>9}{'of copy':>9}{'MAE':>8}{'SSIM':>7}{'SBR error':>11}{'of copy':>9}"
     )

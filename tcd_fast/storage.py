@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
@@ -52,9 +52,14 @@ class Manifest(BaseModel):
             raise InputError(f"{folder}: is not a {cls.KIND} folder (it has no {path.name})")
         with reading_stored(path):
             fields = json.loads(path.read_bytes())
-            if fields["format_version"] != cls.FORMAT:
+            if fields["format_version"] not in range(1, cls.FORMAT + 1):
                 raise InputError(
                     f"{path}: has format version {fields['format_version']}, and this release"
                     f" reads up to version {cls.FORMAT}; upgrade tcd-fast"
                 )
-            return cls.model_validate(fields)
+            return cls.model_validate(cls.migrated(fields))
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """The stored fields as today's format has them. The file itself is never changed."""
+        return fields

@@ -12,12 +12,14 @@ import pydicom
 import pytest
 from nibabel.processing import resample_from_to
 from PIL import Image
+from scipy import ndimage
 
 import tcd_fast
 from tcd_fast import cli
 from tcd_fast.data.tables import read_table, write_table
 from tcd_fast.evaluation import doctor
 from tests.support.pages import assert_pages_stand_alone
+from tests.support.scans import as_nifti
 
 
 @pytest.fixture
@@ -122,6 +124,7 @@ def test_nothing_is_overwritten(command, download, cohort_folder, run_folder, sc
         ["demo"],
         ["simulate"],
         ["prepare", download],
+        ["measure", scan_path],
         ["train", cohort_folder, "--preset", "tiny"],
         ["sample", run_folder, "--scan", scan_path, "--ledd", 0],
         ["evaluate", run_folder, cohort_folder],
@@ -160,6 +163,20 @@ def test_mistakes_are_explained_and_leave_nothing(command, cohort_folder, run_fo
         assert {path.name for path in Path().glob("out/*")} <= {".lock", "sample.json"}
 
 
+def test_measure_lists_what_it_refuses_and_says_what_it_flags(command, scan_path):
+    image = as_nifti(scan_path)
+    Path("in").mkdir()
+    blurred = nib.Nifti1Image(ndimage.gaussian_filter(image.get_fdata(), 3.2), image.affine)
+    blurred.to_filename("in/<b>blurred.nii")
+    assert "Flagged: The scan is blurred" in command("inspect", "in/<b>blurred.nii")
+    assert "Flagged <b>blurred: The scan is blurred" in command("measure", "in", "--out", "one")
+    Path("in/cut.dcm").write_bytes(scan_path.read_bytes()[:400])
+    printed = command("measure", "in", "--out", "two", status=1)
+    assert "cut.dcm: is truncated" in printed and "Measured 1 of 2 scans, 1 flagged" in printed
+    assert "<b>blurred" not in Path("two/index.html").read_text()
+    assert_pages_stand_alone(Path("two"))
+
+
 def test_ledd(command):
     log = [Path(__file__).parent / "cases/ledd_log.csv", "--start", "2015-01", "--subject"]
     assert json.loads(command("ledd", *log, 800002, "--json"))["ledd"][4:7] == [300, 375, 450]
@@ -181,6 +198,7 @@ def test_no_identifying_field_reaches_an_output(command, download, run_folder):
         scan.save_as(path)
     printed = command("prepare", "in", "--out", "out/cohort") + command("inspect", path, "--json")
     printed += command("sample", run_folder, "--scan", path, "--ledd", 0, "--out", "out/forecast")
+    printed += command("measure", "in", "--out", "out/ratios")
     written = [file for file in Path("out").rglob("*") if file.is_file()]
     unpacked = [gzip.decompress(file.read_bytes()) for file in written if file.suffix == ".gz"]
     for content in [printed.encode(), *unpacked, *map(Path.read_bytes, written)]:
@@ -203,8 +221,9 @@ def test_doctor(command, monkeypatch):
 def test_help_and_data_preparation_import_no_framework():
     for module, absent in [
         ("cli", {"numpy", "torch"}),
-        ("api.cohorts", {"torch"}),
-        ("api.scans", {"torch"}),
+        ("api.cohorts", {"torch", "tcd_fast.data.simulator"}),
+        ("api.scans", {"torch", "tcd_fast.data.simulator"}),
+        ("api.measuring", {"torch", "tcd_fast.data.simulator"}),
         ("training.loop", {"triton"}),
     ]:
         script = f"import sys, tcd_fast.{module}; print(*sys.modules)"

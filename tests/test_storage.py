@@ -3,6 +3,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tcd_fast
@@ -11,6 +12,7 @@ from tcd_fast.data.cohort import CohortManifest
 from tcd_fast.model.run import RunManifest
 
 STORED = Path(__file__).parent / "stored"
+FIRST = "cohort-1-run-1.tar.xz"
 
 
 def unpack(archive, folder):
@@ -33,8 +35,33 @@ def test_every_stored_format_gives_the_results_it_gave(archive, run, tmp_path):
     model = tcd_fast.load_run(tmp_path / run, "cpu")
     now = tcd_fast.evaluate(model, tmp_path / "cohort", tmp_path / "out")
     for name, then in json.loads((tmp_path / "metrics.json").read_text())["methods"].items():
-        for metric in ("mse", "mae", "sbr_error"):
+        # Format 1 stored no regions, so its ratios are taken through today's.
+        for metric in ("mse", "mae", "sbr_error")[: 2 if archive.name == FIRST else 3]:
             assert getattr(now.methods[name], metric) == pytest.approx(then[metric], rel=2e-3)
+
+
+def test_format_1_forecasts_and_trains_without_being_rewritten(scan_path, tmp_path):
+    unpack(STORED / FIRST, tmp_path)
+    stored = {path: path.read_bytes() for path in tmp_path.glob("*/*.*")}
+    forecast = tcd_fast.load_run(tmp_path / "run", "cpu").forecast(scan_path, 300)
+    found = tcd_fast.inspect_scan(scan_path)
+    assert forecast.ratios["striatum"].screening == found.striatum
+    images = [image.get_fdata().ravel() for image in (forecast.screening, forecast.expected)]
+    assert np.corrcoef(images)[0, 1] > 0.9
+    assert "another release" in forecast.flags[0] and "ratio" not in " ".join(forecast.flags)
+
+    tcd_fast.train(tmp_path / "cohort", tmp_path / "new", preset="tiny", max_steps=2, device="cpu")
+    assert RunManifest.read(tmp_path / "new").preprocessing.version == 1
+    assert {path: path.read_bytes() for path in stored} == stored
+
+
+def test_cohorts_and_runs_record_their_preprocessing(cohort_folder, run_folder, model, scan_path):
+    cohort, run = (
+        json.loads(path.read_text())["preprocessing"]
+        for path in (cohort_folder / "cohort.json", run_folder / "run.json")
+    )
+    assert cohort == run and (run["version"], run["space"], len(run["fitted"])) == (2, "MNI", 16)
+    assert "another release" not in " ".join(model.forecast(scan_path, 300, draws=0).flags)
 
 
 def use(folder):

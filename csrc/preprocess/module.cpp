@@ -6,6 +6,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "convolution.h"
 #include "preprocess.h"
 
 #ifdef __GLIBC__
@@ -71,6 +72,28 @@ Array roi_weights(const Array& values, float sigma, double fraction, double agre
     return result;
 }
 
+Array convolve_relu(const Array& image, const Array& kernel, const Array& bias, int stride) {
+    require(image.ndim() == 4 && image.size() > 0 && image.size() <= 1 << 24,
+            "image must have shape (depth, height, width, inputs) and at most 2**24 values");
+    require(kernel.ndim() == 5 && kernel.shape(0) == 3 && kernel.shape(1) == 3 &&
+                kernel.shape(2) == 3 && kernel.shape(3) == image.shape(3),
+            "kernel must have shape (3, 3, 3, inputs, outputs)");
+    require(bias.size() == kernel.shape(4) && bias.size() % tcd::kLanes == 0,
+            "bias must have a value for each output, and outputs must be a multiple of 16");
+    require(stride == 1 || stride == 2, "stride must be 1 or 2");
+    auto extent = [&](int axis) { return static_cast<int>(image.shape(axis)); };
+    const tcd::Convolution layer{
+        {extent(0), extent(1), extent(2)}, extent(3), static_cast<int>(bias.size()), stride};
+    Array result(
+        {layer.output_length(0), layer.output_length(1), layer.output_length(2), layer.outputs});
+    float* out = result.mutable_data();
+    {
+        py::gil_scoped_release release;
+        tcd::convolve_relu(layer, image.data(), kernel.data(), bias.data(), out);
+    }
+    return result;
+}
+
 // glibc hands freed activations back to the system, and faults their pages in again every step.
 void keep_freed_memory() {
 #ifdef __GLIBC__
@@ -82,7 +105,9 @@ void keep_freed_memory() {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
-    module.doc() = "Soft masking and ROI weights. See tcd_fast.data.preprocess.";
+    module.doc() = "Soft masking, ROI weights and a 3-D convolution. See tcd_fast.data.";
+    module.def("convolve_relu", &convolve_relu, "image"_a, "kernel"_a, "bias"_a, py::kw_only(),
+               "stride"_a);
     module.def("keep_freed_memory", &keep_freed_memory);
     module.def("soft_mask", &soft_mask, "slab"_a, py::kw_only(), "sigma"_a, "threshold"_a,
                "feather"_a, "attenuation"_a, "threads"_a);

@@ -21,6 +21,10 @@ def silent(*_: object) -> None:
     """The default for every callback."""
 
 
+def as_paths(sources: PathLike | Sequence[PathLike]) -> list[Path]:
+    return [Path(sources)] if isinstance(sources, str | os.PathLike) else list(map(Path, sources))
+
+
 def as_source(scan: ScanLike) -> Source:
     if isinstance(scan, str | os.PathLike):
         return Path(scan)

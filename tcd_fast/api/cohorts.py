@@ -1,11 +1,10 @@
 """Prepares a cohort and its quality sheet."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcd_fast.api.arguments import PathLike, Progress, silent
+from tcd_fast.api.arguments import PathLike, Progress, as_paths, silent
 from tcd_fast.data.census import Selection, take_census
 from tcd_fast.data.cohort import CohortManifest, Member
 from tcd_fast.data.patients import LeftOut
@@ -16,7 +15,7 @@ from tcd_fast.report.quality import write_quality
 
 @dataclass(frozen=True)
 class Prepared:
-    members: list[Member]  # Each with `subject`, `split` and `interval_days`.
+    members: list[Member]  # Each with `subject`, `split`, `interval_days` and `flags`.
     left_out: list[LeftOut]  # Each with `subject` and `reason`.
     funnel: list[tuple[int, str]]  # From scans found to patients kept; drops are negative.
 
@@ -34,14 +33,14 @@ def prepare(
     on_progress: Progress = silent,
 ) -> Prepared:
     """Write a cohort to the new folder `out`, from PPMI folders and zips or tables of pairs."""
-    folder, paths = Path(out), [sources] if isinstance(sources, str | os.PathLike) else sources
+    folder = Path(out)
     log, table = (Path(path) if path else None for path in (ledd, collection))
     names = (groups,) if isinstance(groups, str) else tuple(groups)
     selection = Selection(log, rule, keep_untreated, table, names)
     with staged(folder, last=CohortManifest.path(folder).name) as staging:
-        census = take_census(list(map(Path, paths)), selection)
-        cohort, regions = build_cohort(census, seed, on_progress)
+        census = take_census(as_paths(sources), selection)
+        cohort = build_cohort(census, seed, on_progress)
         write_lists(staging, folder, census, cohort)
-        write_quality(staging, cohort, regions, census)
+        write_quality(staging, cohort, census)
         cohort.save(staging)
     return Prepared(cohort.manifest.members, census.left_out, census.funnel())

@@ -61,5 +61,7 @@ def evaluate(
         )
         scores = list(map_ahead(write, scored))
         metrics = summarise(trained, scores, passed_over, simulated, seed)
+        mismatch = trained.manifest.mismatch(data.manifest.preprocessing)
+        metrics.verdict = " ".join([*mismatch, metrics.verdict])
         write_evaluation(staging, metrics, scores)
     return metrics

@@ -10,7 +10,7 @@ from typing import ClassVar
 from pydantic import BaseModel, ValidationError
 
 from tcd_fast.data.patients import subject_folder
-from tcd_fast.data.slab import Screening
+from tcd_fast.data.slab import Visit
 from tcd_fast.errors import InputError
 from tcd_fast.folders import STAGING, claimed
 from tcd_fast.forecast.batch import Request, Result
@@ -63,7 +63,7 @@ def opened(out: Path, job: Job, requests: Iterable[Request]) -> Iterator[None]:
         yield
 
 
-def finished(out: Path, request: Request, screening: Screening) -> list[Entry]:
+def finished(out: Path, request: Request, screening: Visit) -> list[Entry]:
     """The patient's entries, or none if they have yet to be forecast or have lost a file."""
     folder = out / subject_folder(request.subject)
     with suppress(OSError, ValidationError):
@@ -93,7 +93,7 @@ def deliver(out: Path, result: Result, run: Run) -> list[Entry]:
     return entries
 
 
-def _inputs(request: Request, screening: Screening) -> str:
+def _inputs(request: Request, screening: Visit) -> str:
     digest = hashlib.sha256(repr(dict(request.regimens)).encode())
     for array in (screening.values, screening.affine):
         digest.update(array.tobytes())

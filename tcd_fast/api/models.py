@@ -1,6 +1,5 @@
 """A trained run, loaded and ready to forecast."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +9,8 @@ from nibabel import Nifti1Image
 
 from tcd_fast.api.arguments import DosesLike, PathLike, ScanLike, as_doses, as_source
 from tcd_fast.data.patients import Doses, LeftOut
-from tcd_fast.data.reader import Source, source_name
-from tcd_fast.data.slab import load_screening
+from tcd_fast.data.reader import default_subject
+from tcd_fast.data.visits import load_scan
 from tcd_fast.errors import InputError
 from tcd_fast.forecast.batch import Request, forecast_all
 from tcd_fast.forecast.output import overlay
@@ -32,7 +31,7 @@ class Forecast:
     ratios: dict[str, Ratio]  # caudate_left, caudate_right, putamen_left, putamen_right, striatum.
     asymmetry: dict[str, dict[str, float]]  # By "screening" and "expected", then by nucleus.
     doses: Doses
-    flags: list[str]  # How the scan or the doses lie outside what the run was trained on.
+    flags: list[str]  # Faults of the scan, and how it or the doses lie outside the training range.
 
 
 class Model:
@@ -87,9 +86,9 @@ class Model:
         source, settings = as_source(scan), self.settings(draws, steps, solver, seed)
         doses = {name: as_doses(ledd, name) for name, ledd in regimens.items()}
         request = Request(str(subject or default_subject(source)), source, doses)
-        patient = request, load_screening(source)
+        patient = request, load_scan(source)
         with devices.working_on(self.device):
-            (result,) = forecast_all(self.predictor, self.run.calibration, [patient], settings)
+            (result,) = forecast_all(self.predictor, self.run, [patient], settings)
         if isinstance(result, LeftOut):
             raise InputError(result.reason)
         simulated = self.run.manifest.simulated
@@ -116,9 +115,3 @@ class Model:
 def load_run(run: PathLike, device: str | torch.device | None = None) -> Model:
     """Load a folder that `train` wrote, by default onto the GPU if there is one."""
     return Model(Path(run), devices.choose(device))
-
-
-def default_subject(source: Source) -> str:
-    return re.sub(
-        r"(?i)^sub-|\.(nii|nii\.gz|dcm|zip)$", "", Path(source_name(source)).absolute().name
-    )

@@ -73,7 +73,7 @@ def _forecast(
         return ledger.deliver(out, result, model.run)
 
     burst = model.predictor.patients_at_once(settings)
-    results = forecast_all(model.predictor, model.run.calibration, unfinished(), settings, advance)
+    results = forecast_all(model.predictor, model.run, unfinished(), settings, advance)
     for written in map_ahead(write, results, burst):
         entries.extend(written)
     return entries

@@ -1,7 +1,7 @@
 """Who is in the sources given to `prepare`, and what becomes of each patient and scan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,13 +40,14 @@ class Census:
     left_out: list[LeftOut] = field(default_factory=list)
     scans: list[ppmi.Found] = field(default_factory=list)  # Of downloads.
 
-    def keep(self, pairs: list[Pair]) -> None:
+    def keep(self, flags: Mapping[Pair, tuple[list[str], list[str]]]) -> None:
         """Narrows the pairs to those whose images could be used, and marks their scans."""
-        self.pairs = pairs
-        uses = {pair.screening: "screening" for pair in pairs}
-        uses |= {pair.followup: "follow-up" for pair in pairs}
+        self.pairs = list(flags)
+        uses = {pair.screening: ("screening", first) for pair, (first, _) in flags.items()}
+        uses |= {pair.followup: ("follow-up", later) for pair, (_, later) in flags.items()}
         for scan in self.scans:
-            scan.use = uses.get(scan.path, scan.use)
+            scan.use, sentences = uses.get(scan.path, (scan.use, []))
+            scan.flags = " ".join(sentences)
 
     def funnel(self) -> list[tuple[int, str]]:
         """Counts and what they count. Those of what was dropped are negative."""

@@ -1,6 +1,7 @@
 """A prepared cohort: arrays for training, and a manifest of who is in which split."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import ClassVar, Literal, Self
@@ -10,9 +11,12 @@ from pydantic import BaseModel
 from safetensors.numpy import load_file, save
 
 from tcd_fast.data import grid
+from tcd_fast.data.imaging.regions import MASKS_SHAPE, place_regions
 from tcd_fast.data.patients import MONTHS
+from tcd_fast.data.provenance import UNSCALED, PreprocessedManifest, current_preprocessing
 from tcd_fast.folders import write_whole
-from tcd_fast.storage import Manifest, reading_stored
+from tcd_fast.parallel import map_ahead
+from tcd_fast.storage import reading_stored
 
 Split = Literal["train", "validation", "test"]
 
@@ -24,11 +28,12 @@ class Member(BaseModel):
     subject: str
     split: Split
     interval_days: int | None
+    flags: list[str] = []  # Reasons to doubt either scan.
 
 
-class CohortManifest(Manifest):
+class CohortManifest(PreprocessedManifest):
     KIND: ClassVar[str] = "cohort"
-    FORMAT: ClassVar[int] = 1
+    FORMAT: ClassVar[int] = 2
 
     fingerprint: str  # SHA-256 of the arrays and the members.
     seed: int
@@ -44,6 +49,7 @@ class Arrays:
     followup: np.ndarray  # float16 (14, 109, 91)
     weights: np.ndarray  # float32 (109, 91)
     doses: np.ndarray  # float32 (12,), mg a day
+    regions: np.ndarray  # uint8 (4, 14, 38, 45): the masks of `Regions`
 
     @classmethod
     def empty(cls, patients: int) -> Self:
@@ -52,6 +58,7 @@ class Arrays:
             np.empty((patients, grid.SLICES, *grid.PLANE), np.float16),
             np.empty((patients, *grid.PLANE), np.float32),
             np.empty((patients, MONTHS), np.float32),
+            np.empty((patients, *MASKS_SHAPE), np.uint8),
         )
 
     def __len__(self) -> int:
@@ -68,9 +75,12 @@ class Cohort:
 
     @classmethod
     def build(cls, members: list[Member], arrays: Arrays, seed: int, simulated: bool) -> Self:
-        fingerprint = _fingerprint(members, arrays)
         manifest = CohortManifest(
-            fingerprint=fingerprint, seed=seed, simulated=simulated, members=members
+            preprocessing=current_preprocessing(),
+            fingerprint=_fingerprint(members, vars(arrays)),
+            seed=seed,
+            simulated=simulated,
+            members=members,
         )
         return cls(manifest, arrays)
 
@@ -78,10 +88,13 @@ class Cohort:
     def load(cls, folder: Path) -> Self:
         manifest = CohortManifest.read(folder)
         with reading_stored(folder / ARRAYS_FILE):
-            arrays = Arrays(**load_file(folder / ARRAYS_FILE))
-            if _fingerprint(manifest.members, arrays) != manifest.fingerprint:
+            stored = load_file(folder / ARRAYS_FILE)
+            if _fingerprint(manifest.members, stored) != manifest.fingerprint:
                 raise ValueError("it does not match the fingerprint in cohort.json")
-        return cls(manifest, arrays)
+            if manifest.preprocessing == UNSCALED:  # Format 1 stored no regions.
+                drawn = map_ahead(place_regions, stored["screening"])
+                stored["regions"] = np.stack([regions.masks for regions in drawn])
+            return cls(manifest, Arrays(**stored))
 
     def save(self, folder: Path) -> None:
         write_whole(folder / ARRAYS_FILE, save(vars(self.arrays)))
@@ -103,8 +116,9 @@ def assign_splits(subjects: list[str], seed: int) -> dict[str, Split]:
     }
 
 
-def _fingerprint(members: list[Member], arrays: Arrays) -> str:
+def _fingerprint(members: list[Member], arrays: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256(repr([(member.subject, member.split) for member in members]).encode())
-    for array in vars(arrays).values():
-        digest.update(array.data)
+    for field in fields(Arrays):
+        if field.name in arrays:
+            digest.update(arrays[field.name].data)
     return digest.hexdigest()

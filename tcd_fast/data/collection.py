@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import date, datetime
+from datetime import date
 from pathlib import Path
 
+from tcd_fast.data.months import day_readings
 from tcd_fast.data.patients import patient_number, row_patient
 from tcd_fast.data.tables import read_table
 from tcd_fast.errors import InputError
@@ -17,8 +17,6 @@ ALIASES = {  # The search export's names.
     "study_date": "acq_date",
 }
 LATER_VISIT = re.compile(r"V\d+|Month \d+", re.IGNORECASE)
-# PPMI's own form comes first. A spreadsheet rewrites the whole column in one of the others.
-DATE_FORMS = ("%m/%d/%Y", "%m/%d/%y", "%Y-%m-%d", "%d/%m/%Y", "%d/%m/%y", "%d.%m.%Y")
 
 
 class Collection:
@@ -52,8 +50,5 @@ class Collection:
 
 def _parse_days(texts: dict[str, str]) -> dict[str, date]:
     """By the first form that fits them all."""
-    days = {image: text.split()[0] for image, text in texts.items() if text}
-    for form in DATE_FORMS:
-        with suppress(ValueError):
-            return {image: datetime.strptime(day, form).date() for image, day in days.items()}
-    return {}
+    days = {image: text for image, text in texts.items() if text}
+    return dict(zip(days, next(day_readings(list(days.values())), []), strict=False))

@@ -1,6 +1,7 @@
 """Calendar months as integers, read from the forms that PPMI and spreadsheets write."""
 
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 
@@ -12,6 +13,30 @@ FORMATS = (
     *("%m/%Y", "%m-%Y", "%m.%Y", "%Y-%m", "%Y/%m", "%Y-%m-%d", "%Y/%m/%d"),
     *("%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
 )
+# PPMI's own form comes first. A spreadsheet rewrites a whole column in one of the others.
+DAY_FORMS = ("%m/%d/%Y", "%m/%d/%y", "%Y-%m-%d", "%d/%m/%Y", "%d/%m/%y", "%d.%m.%Y")
+
+
+def day_readings(texts: Sequence[str]) -> Iterator[list[date]]:
+    """A column of days, by each of DAY_FORMS that fits all of it. Times of day are dropped."""
+    for form in DAY_FORMS:
+        with suppress(ValueError):
+            yield [datetime.strptime(re.split("[ T]", text)[0], form).date() for text in texts]
+
+
+def parse_dates(texts: Sequence[str]) -> list[str]:
+    """A column as YYYY-MM-DD, or as YYYY-MM unless all are days of one form. Blanks stay blank."""
+    filled = list(filter(None, texts))
+    readings = list(day_readings(filled))
+    if not readings:
+        return [text and format_month(parse_month(text)) for text in texts]
+    for text, *days in zip(filled, *readings, strict=True):
+        if len(set(days)) > 1:
+            raise InputError(f"{text!r} does not say which number is the month; write YYYY-MM-DD")
+        if days[0].year not in YEARS:
+            raise InputError(f"{text!r} is not in the years {YEARS[0]} to {YEARS[-1]}")
+    known = dict(zip(filled, readings[0], strict=True))
+    return [text and known[text].isoformat() for text in texts]
 
 
 def month_of(day: date) -> int:

@@ -12,7 +12,7 @@ from nibabel.wrapstruct import WrapStructError
 
 from tcd_fast.data import files, grid
 from tcd_fast.data.grid import Image, Matrix
-from tcd_fast.data.scan import MAX_FILE_BYTES, Scan, check_header
+from tcd_fast.data.scan import MAX_FILE_BYTES, Layout, Scan, check_header
 from tcd_fast.errors import InputError
 
 SUFFIXES = (".nii", ".nii.gz")
@@ -52,7 +52,8 @@ def _to_scan(image: nib.Nifti1Image) -> Scan:
     if image.get_data_dtype().kind not in "iuf":
         raise InputError("holds colours or complex numbers, not counts")
     check_header(shape, affine)
-    return Scan(np.array(np.asarray(image.dataobj, np.float32)).reshape(shape), affine)
+    values = np.array(np.asarray(image.dataobj, np.float32)).reshape(shape)
+    return Scan(values, affine, stored_axes="".join(nib.orientations.aff2axcodes(affine)))
 
 
 def _sides_conflict(header: nib.Nifti1Header) -> bool:
@@ -65,7 +66,25 @@ def slab_image(slab: Image, affine: Matrix, description: str) -> nib.Nifti1Image
     stored_to_slab = grid.compose(
         np.array([[0.0, 0, 1], [0, -1, 0], [1, 0, 0]]), np.array([0.0, slab.shape[1] - 1, 0])
     )
-    image = nib.Nifti1Image(slab[:, ::-1].T, affine @ stored_to_slab, dtype=np.float32)
+    return _image(slab[:, ::-1].T, affine @ stored_to_slab, np.float32, description)
+
+
+def label_image(labels: np.ndarray, layout: Layout, description: str) -> nib.Nifti1Image:
+    """Labels on a scan's grid, with the axes in the order that its file has them."""
+    codes = nib.orientations.axcodes2ornt
+    change = nib.orientations.ornt_transform(codes("SPL"), codes(layout.stored_axes))
+    affine = layout.affine @ nib.orientations.inv_ornt_aff(change, layout.shape)
+    image = _image(
+        nib.orientations.apply_orientation(labels, change), affine, np.uint8, description
+    )
+    image.header.set_intent("label")
+    return image
+
+
+def _image(
+    values: np.ndarray, affine: Matrix, dtype: type[np.generic], description: str
+) -> nib.Nifti1Image:
+    image = nib.Nifti1Image(values, affine, dtype=dtype)
     image.set_qform(image.affine, code="aligned")
     image.header.set_xyzt_units("mm")
     image.header["descrip"] = description

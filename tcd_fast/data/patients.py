@@ -36,6 +36,17 @@ class Pair:
 
 
 @dataclass(frozen=True)
+class Listed:
+    """A scan to measure."""
+
+    subject: str
+    date: str  # YYYY-MM-DD or YYYY-MM; empty if it is not known.
+    path: Path
+    may_lead: bool = True  # Later scans may take its regions. A repeat's are never used.
+    problem: str = ""  # With the table row that names it.
+
+
+@dataclass(frozen=True)
 class LeftOut:
     subject: str
     reason: str

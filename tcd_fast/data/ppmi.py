@@ -1,13 +1,16 @@
-"""Finds the scans in PPMI image downloads, and each patient's screening and month-12 pair."""
+"""Finds the scans in PPMI image downloads, their order, and the screening and month-12 pair."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from tcd_fast.data import files
 from tcd_fast.data.collection import Collection
+from tcd_fast.data.patients import Listed
 from tcd_fast.data.reader import find_volume
 from tcd_fast.data.scan import NotAVolume
 from tcd_fast.errors import InputError
@@ -42,6 +45,7 @@ class Found:
     files: int
     use: str = UNPAIRED  # One of UNUSED, "screening" or "follow-up".
     detail: str = ""
+    flags: str = ""
 
 
 def find_scans(paths: Iterable[Path]) -> list[Found]:
@@ -77,6 +81,52 @@ def choose_pair(scans: list[Found], collection: Collection | None) -> dict[date,
     for day in visits.keys() - {first, second}:
         visits[day].use, visits[day].detail = EXTRA, f"{(day - first).days} days after screening"
     return {day: visits[day] for day in (first, second)}
+
+
+def in_order(scans: list[Found], collection: Collection | None) -> list[Listed]:
+    """All of one patient's scans by date, each day's best first.
+
+    Where the order is not known, or the subject is a phantom, none leads another.
+    """
+    try:
+        best = [scan.path for scan in _visits(scans, collection).values()]
+    except InputError:
+        best = []
+    listed = []
+    for scan in sorted(scans, key=lambda scan: scan.image):
+        try:
+            day = _day(scan, collection).isoformat()
+        except InputError:
+            day = ""
+        listed.append(
+            Listed(scan.subject, day, scan.path, scan.subject.isdecimal() and scan.path in best)
+        )
+    return sorted(listed, key=lambda scan: (scan.date, not scan.may_lead))
+
+
+def is_scan_folder(folder: Path) -> bool:
+    return bool(SCAN_FOLDER.search(folder.absolute().as_posix()))
+
+
+def folder_date(path: Path) -> str:
+    """The date of a scan that lies in a download. Empty for any other, and where it is masked."""
+    for scan in find_scans([path / "any" if is_scan_folder(path) else path]):
+        with suppress(InputError):
+            return _day(scan, None).isoformat()
+    return ""
+
+
+def earlier_scans(path: Path) -> list[Path]:
+    """For a scan in a download, those of its patient that it may take its regions from."""
+    folder = (path if is_scan_folder(path) else path.parent).absolute()
+    if not is_scan_folder(folder) or not files.is_folder(folder):
+        return []
+    earlier: list[Path] = []
+    for scan in in_order(find_scans(files.walk(folder.parents[2])), None):
+        if folder in (scan.path, scan.path.parent):
+            return earlier
+        earlier += [scan.path] * scan.may_lead
+    return []
 
 
 def _visits(scans: list[Found], collection: Collection | None) -> dict[date, Found]:

@@ -1,6 +1,7 @@
 """Finds the one scan that a path means, and reads it with the axes of PPMI's grid."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -25,6 +26,31 @@ MAX_FILES = 5 * MAX_FRAMES  # In a scan's folder.
 
 def source_name(source: Source) -> str:
     return str(source) if isinstance(source, Path) else source.get_filename() or "the image"
+
+
+def default_subject(source: Source) -> str:
+    return re.sub(
+        r"(?i)^sub-|\.(nii|nii\.gz|dcm|zip)$", "", Path(source_name(source)).absolute().name
+    )
+
+
+def loose_scans(paths: Iterable[Path]) -> list[tuple[str, Path]]:
+    """A name and a path for each scan among files. A series is named for its folder.
+
+    A file that seems meant as a scan is listed even if it cannot be read, to report its fault.
+    """
+    scans: dict[object, tuple[str, Path]] = {}
+    for path in paths:
+        key, name = (path, ""), default_subject(path)
+        try:
+            if not nifti.is_nifti(path) and (header := read_header(path)).shape[0] == 1:
+                key, name = (path.parent, header.series), default_subject(path.parent)
+        except InputError as error:
+            is_other = isinstance(error, NotDicom) and path.suffix.lower() not in (".dcm", ".img")
+            if is_other or path.name == "DICOMDIR":
+                continue
+        scans.setdefault(key, (name, path))
+    return list(scans.values())
 
 
 def read_scan(source: Source) -> Scan:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,16 +20,24 @@ class NotAVolume(InputError):
     """A sound file of another kind, such as projections."""
 
 
+class Layout(NamedTuple):
+    """A scan's grid without its values."""
+
+    shape: tuple[int, ...]
+    affine: Matrix
+    stored_axes: str
+
+
 @dataclass(frozen=True)
 class Scan:
     values: Image  # Three axes in any order; any intensity unit.
     affine: Matrix  # Indices to RAS+ millimetres.
     simulated: bool = False  # Written by `tcd-fast simulate`.
+    stored_axes: str = "LAS"  # Where the file's axes point; for DICOM, those of its conversion.
 
-    def has_ppmi_voxels(self) -> bool:
-        """Whether they are 2 mm cubes."""
-        axes = self.affine[:3, :3] / grid.VOXEL_MM
-        return np.allclose(axes.T @ axes, np.eye(3), atol=1e-3)
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.values.shape, self.affine, self.stored_axes)
 
     def covers(self, affine: Matrix, shape: tuple[int, ...]) -> np.ndarray:
         """Which voxels of another grid are in the field of view."""
@@ -60,7 +69,7 @@ def check_header(shape: tuple[int, ...], affine: Matrix) -> None:
         raise InputError("its header has no usable voxel size or orientation")
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     voxel = "×".join(f"{length:.3g}" for length in spacing)
-    if sorted(shape) == sorted(grid.SHAPE) and not np.allclose(spacing, grid.VOXEL_MM, rtol=0.2):
+    if sorted(shape) == sorted(grid.SHAPE) and not np.allclose(spacing, grid.VOXEL_MM, rtol=0.3):
         raise InputError(
             f"has the shape of PPMI's 2 mm grid, but its header gives {voxel} mm voxels"
         )

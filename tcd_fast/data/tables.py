@@ -42,10 +42,11 @@ class Row:
             raise InputError(f"{self}: has more cells than the header has columns")
         return self.key(column)
 
-    def number(self, column: str) -> float:
+    def number(self, column: str, grouped: bool = True) -> float:
+        """Unless it may be `grouped` in thousands, 1,234 has three decimals."""
         text = self.text(column)
         with naming(f"{self}, column {column}"):
-            return parse_number(text, self.decimal_comma)
+            return parse_number(text, self.decimal_comma, grouped)
 
     def path(self, column: str) -> Path:
         """A path relative to the table."""
@@ -54,10 +55,10 @@ class Row:
         return self.table.parent / text.replace("\\", os.sep)
 
 
-def parse_number(text: str, decimal_comma: bool = False) -> float:
+def parse_number(text: str, decimal_comma: bool = False, grouped: bool = True) -> float:
     text = re.sub(r"(?<=\d)[\u00a0\u202f](?=\d{3})", "", text)  # No-break spaces group thousands.
     marks = "[.,]" if decimal_comma else ","
-    if re.fullmatch(rf"[1-9]\d{{0,2}}{marks}\d{{3}}", text):
+    if grouped and re.fullmatch(rf"[1-9]\d{{0,2}}{marks}\d{{3}}", text):
         raise InputError(
             f"{text!r} may have a thousands separator or three decimals; remove either"
         )

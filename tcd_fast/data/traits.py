@@ -3,7 +3,7 @@
 import numpy as np
 
 from tcd_fast.data import grid
-from tcd_fast.data.regions import REGIONS, Regions
+from tcd_fast.data.imaging.regions import REGIONS, Regions
 
 HEAD_LEVEL = 0.4  # Uptake ratio.
 POSTERIOR = (..., slice(62, 86), slice(27, 64))  # Brain well behind the striatum.

@@ -7,7 +7,7 @@ from scipy.special import stdtrit
 
 from tcd_fast.data import grid
 from tcd_fast.data.cohort import Arrays
-from tcd_fast.data.regions import place_regions
+from tcd_fast.data.imaging.regions import Regions
 from tcd_fast.data.traits import LABELS, measure_traits
 from tcd_fast.forecast.predictor import Case, Predictor, Settings
 from tcd_fast.model.calibration import COVERAGE, Calibration, error_scale
@@ -30,8 +30,8 @@ def calibrate(
         part = validation[start : start + predictor.slabs]
         cases = [Case("", *patient) for patient in zip(part.screening, part.doses, strict=True)]
         forecasts = predictor(cases, Settings(steps=1, draws=0))
-        for case, forecast, followup in zip(cases, forecasts, part.followup, strict=True):
-            regions = place_regions(case.screening)
+        for masks, forecast, followup in zip(part.regions, forecasts, part.followup, strict=True):
+            regions = Regions(masks)
             expected = regions.ratios(forecast.expected)
             misses.append((regions.ratios(followup) - expected) / error_scale(expected))
             uptake = forecast.expected.ravel()
@@ -42,7 +42,8 @@ def calibrate(
     variances = np.square(misses).mean(0)
     variances[:4] = variances[:4].reshape(2, 2).mean(1).repeat(2)
     voxels, uptake, squares = sums[:, sums[0] > 0]
-    traits = [measure_traits(scan[grid.CORE], place_regions(scan)) for scan in training.screening]
+    scans = zip(training.screening, training.regions, strict=True)
+    traits = [measure_traits(scan[grid.CORE], Regions(masks)) for scan, masks in scans]
     return Calibration(
         patients=len(misses),
         half_widths=(stdtrit(len(misses), (1 + COVERAGE) / 2) * np.sqrt(variances)).tolist(),

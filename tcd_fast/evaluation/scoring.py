@@ -9,7 +9,7 @@ import torch
 from tcd_fast.data import grid
 from tcd_fast.data.cohort import Cohort
 from tcd_fast.data.grid import Image, Matrix
-from tcd_fast.data.regions import Regions, place_regions
+from tcd_fast.data.imaging.regions import Regions
 from tcd_fast.errors import InputError
 from tcd_fast.evaluation.baselines import Baselines
 from tcd_fast.evaluation.metrics import image_metrics, texture
@@ -31,6 +31,7 @@ class Scores:
     textures: Matrix  # (2, 3): the draw's and the follow-up's.
     mean_dose: float
     shuffled_dose: float
+    flags: list[str]  # Of the scans.
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,10 @@ def score_patients(
             anchors = run.model.anchors(scan[None].to(predictor.device), doses.to(predictor.device))
             if anchors is not None:
                 images["anchor"] = anchors[0].cpu().numpy()
-            core, regions = patient.screening[grid.CORE], place_regions(patient.screening)
-            outlook = interpret(forecast, core, regions, patient.doses, run.calibration)
+            core, regions = patient.screening[grid.CORE], Regions(arrays.regions[i])
+            outlook = interpret(
+                forecast, core, regions, patient.doses, run.calibration, members[i].flags
+            )
             followup, weights = arrays.followup[i].astype(np.float32), arrays.weights[i]
             scale = run.manifest.config.max_ratio
             scores = Scores(
@@ -100,6 +103,7 @@ def score_patients(
                 np.stack([texture(slab, weights) for slab in (images["draw"], followup)]),
                 float(np.mean(patient.doses)),
                 float(np.mean(other.doses)),
+                members[i].flags,
             )
             yield Scored(scores, core, followup, regions, outlook)
         on_progress(start + len(group), len(patients))

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from tcd_fast.data import grid
 from tcd_fast.data.grid import Matrix
-from tcd_fast.data.regions import MEASURES, REGIONS
+from tcd_fast.data.imaging.regions import MEASURES, REGIONS
 from tcd_fast.evaluation.baselines import BASELINES
 from tcd_fast.evaluation.bootstrap import MIN_PATIENTS, Bootstrap, Estimate
 from tcd_fast.evaluation.metrics import IMAGE_METRICS, TEXTURES
@@ -53,6 +53,7 @@ class Metrics(BaseModel):
     simulated: bool  # The run's or the scored patients were.
     subjects: list[str]
     passed_over: int  # Patients not scored because the run was trained or calibrated on them.
+    flags: dict[str, list[str]]  # Of the scored patients whose scans have any.
     verdict: str
     methods: dict[str, Method]
     comparisons: list[Comparison]
@@ -117,6 +118,7 @@ def summarise(
         simulated=simulated,
         subjects=[scores.subject for scores in patients],
         passed_over=passed_over,
+        flags={scores.subject: scores.flags for scores in patients if scores.flags},
         verdict=_verdict(len(patients), *comparisons),
         methods={method: describe(method) for method in values},
         comparisons=comparisons,

@@ -14,12 +14,14 @@ from tcd_fast.data.patients import (
     row_subject,
     subject_folder,
 )
+from tcd_fast.data.provenance import current_preprocessing
 from tcd_fast.data.reader import Source, source_name
-from tcd_fast.data.slab import Screening, load_screening
+from tcd_fast.data.slab import Visit
+from tcd_fast.data.visits import load_scan
 from tcd_fast.errors import InputError, naming
 from tcd_fast.forecast.outlook import Outlook, interpret
 from tcd_fast.forecast.predictor import Case, Predictor, Settings
-from tcd_fast.model.calibration import Calibration
+from tcd_fast.model.run import Run
 from tcd_fast.parallel import map_ahead
 
 
@@ -35,13 +37,13 @@ class Request:
             subject_folder(self.subject)
 
 
-Loaded = tuple[Request, Screening]
+Loaded = tuple[Request, Visit]
 
 
 @dataclass(frozen=True)
 class Result:
     request: Request
-    screening: Screening
+    screening: Visit
     outlooks: dict[str, Outlook]  # As the request's regimens.
 
 
@@ -65,12 +67,12 @@ def load_all(requests: Iterable[Request], burst: int) -> Iterator[Loaded | LeftO
 
 def forecast_all(
     predictor: Predictor,
-    calibration: Calibration,
+    run: Run,
     patients: Iterable[Loaded],
     settings: Settings,
     on_step: Callable[[int], None] = lambda slabs: None,
 ) -> Iterator[Result | LeftOut]:
-    remaining = iter(patients)
+    remaining, mismatch = iter(patients), run.manifest.mismatch(current_preprocessing())
     while group := list(itertools.islice(remaining, predictor.patients_at_once(settings))):
         cases = [
             Case(request.subject, scan.values, doses)
@@ -80,7 +82,14 @@ def forecast_all(
         forecasts = iter(predictor(cases, settings, on_step))
         for request, scan in group:
             outlooks = {
-                name: interpret(next(forecasts), scan.core, scan.regions, doses, calibration)
+                name: interpret(
+                    next(forecasts),
+                    scan.core,
+                    scan.regions,
+                    doses,
+                    run.calibration,
+                    scan.flags + mismatch,
+                )
                 for name, doses in request.regimens.items()
             }
             if all(outlook.slabs.finite() for outlook in outlooks.values()):
@@ -93,6 +102,6 @@ def forecast_all(
 def _load(request: Request) -> Loaded | LeftOut:
     try:
         with naming(request.place):
-            return request, load_screening(request.scan)
+            return request, load_scan(request.scan)
     except InputError as error:
         return LeftOut(request.subject, str(error))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tcd_fast.data.grid import Image
+from tcd_fast.data.imaging.regions import Regions, asymmetry
 from tcd_fast.data.patients import Doses
-from tcd_fast.data.regions import Regions, asymmetry
 from tcd_fast.data.traits import measure_traits
 from tcd_fast.forecast.predictor import Slabs
 from tcd_fast.model.calibration import Calibration, Ratio
@@ -29,9 +29,13 @@ class Outlook:
 
 
 def interpret(
-    slabs: Slabs, screening: Image, regions: Regions, doses: Doses, calibration: Calibration
+    slabs: Slabs,
+    screening: Image,
+    regions: Regions,
+    doses: Doses,
+    calibration: Calibration,
+    scan_flags: list[str],
 ) -> Outlook:
     ratios = calibration.ratios(regions.ratios(screening), regions.ratios(slabs.expected))
-    return Outlook(
-        doses, slabs, ratios, calibration.flags(measure_traits(screening, regions), doses)
-    )
+    outside = calibration.flags(measure_traits(screening, regions), doses)
+    return Outlook(doses, slabs, ratios, scan_flags + outside)

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from tcd_fast.data.grid import Image, Matrix
+from tcd_fast.data.imaging.regions import MEASURES
 from tcd_fast.data.patients import Doses
-from tcd_fast.data.regions import MEASURES
 from tcd_fast.data.traits import LABELS
 
 COVERAGE = 0.9
@@ -73,8 +73,8 @@ class Calibration(BaseModel):
             ),
         ]
         return [
-            f"{label} {_brief(value)} is outside the training range,"
-            f" {_brief(low)} to {_brief(high)}"
+            f"The {label} {_brief(value)} is outside the training range,"
+            f" {_brief(low)} to {_brief(high)}."
             for label, value, (low, high), margin in checks
             if max(low - value, value - high) > margin * (high - low) + 1e-4
         ]

@@ -10,19 +10,20 @@ import numpy as np
 
 from tcd_fast.config import Config
 from tcd_fast.data.cohort import Cohort
+from tcd_fast.data.provenance import UNSCALED, PreprocessedManifest, Preprocessing
 from tcd_fast.errors import InputError
 from tcd_fast.model.calibration import Calibration
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.tensors import load_weights
-from tcd_fast.storage import Manifest, reading_stored
+from tcd_fast.storage import reading_stored
 
 WEIGHTS_FILE = "model.safetensors"
 CALIBRATION_FILE = "calibration.json"  # Written last: a run that has it is complete.
 
 
-class RunManifest(Manifest):
+class RunManifest(PreprocessedManifest):
     KIND: ClassVar[str] = "run"
-    FORMAT: ClassVar[int] = 1
+    FORMAT: ClassVar[int] = 2
 
     config: Config
     cohort_fingerprint: str
@@ -39,6 +40,7 @@ class RunManifest(Manifest):
             raise InputError(f"training needs at least 3 patients; the cohort has {len(members)}")
         scans = zip(members, cohort.arrays.screening, strict=True)
         return cls(
+            preprocessing=cohort.manifest.preprocessing,
             config=config,
             cohort_fingerprint=cohort.manifest.fingerprint,
             simulated=cohort.manifest.simulated,
@@ -62,6 +64,14 @@ class RunManifest(Manifest):
                 " give --resume alone to use the stored ones"
             )
 
+    def mismatch(self, preprocessing: Preprocessing) -> list[str]:
+        """A flag, if scans of that preprocessing are not of the kind that the run learned from."""
+        sentence = (
+            "The run was trained on scans that another release placed differently: prepare and"
+            " train again for its best forecasts."
+        )
+        return [] if preprocessing == self.preprocessing else [sentence]
+
     def has_seen(self, subject: str, screening: np.ndarray) -> bool:
         seen = self.training_subjects + self.validation_subjects
         return subject in seen or scan_digest(screening) in self.scan_digests
@@ -82,6 +92,8 @@ class Run:
             )
         with reading_stored(folder / CALIBRATION_FILE):
             calibration = Calibration.model_validate_json((folder / CALIBRATION_FILE).read_bytes())
+        if manifest.preprocessing == UNSCALED:
+            calibration.traits.clear()  # Those ranges are of scans that were measured otherwise.
         model = load_weights(Forecaster(manifest.config), folder / WEIGHTS_FILE)
         return cls(manifest, model, calibration)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
+from tcd_fast.data.imaging.regions import MEASURES, NUCLEI
 from tcd_fast.data.patients import subject_folder
-from tcd_fast.data.regions import MEASURES, NUCLEI
 from tcd_fast.data.tables import write_table
 from tcd_fast.forecast.batch import Result
 from tcd_fast.forecast.outlook import Outlook
@@ -61,7 +61,7 @@ def write_index(out: Path, entries: Sequence[Entry], run: Run) -> None:
             e.subject,
             e.scenario,
             e.error,
-            "; ".join(e.flags),
+            " ".join(e.flags),
             *map(e.figures.get, FIGURES),
             e.page,
             e.picture,

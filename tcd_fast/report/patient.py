@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tcd_fast.data import grid
 from tcd_fast.data.grid import Image
+from tcd_fast.data.imaging.regions import MEASURES, Regions, asymmetry
 from tcd_fast.data.patients import MONTHS
-from tcd_fast.data.regions import MEASURES, Regions, asymmetry
 from tcd_fast.forecast.outlook import Outlook
 from tcd_fast.model.run import Run
 from tcd_fast.report.chart import line_chart

@@ -32,7 +32,7 @@ def draw_forecast(
     title = (
         f"{name}  {scenario}     mean LEDD {fmean(outlook.doses):.0f} mg a day     striatal binding"
         f" ratio {ratio.screening:.2f}, expected {ratio.expected:.2f} (90%: {ratio.low:.2f} to"
-        f" {ratio.high:.2f}){'     OUTSIDE THE TRAINING RANGE' * bool(outlook.flags)}"
+        f" {ratio.high:.2f}){'     FLAGGED: SEE THE REPORT' * bool(outlook.flags)}"
     )
     width = LEFT + len(SHOWN_SLICES) * TILE_WIDTH + RIGHT
     sheet = Image.new("RGB", (width, TOP + len(strips) * TILE_HEIGHT + BOTTOM), "black")

@@ -11,7 +11,7 @@ from PIL import Image
 from skimage.measure import find_contours
 
 from tcd_fast.data import grid
-from tcd_fast.data.regions import BOX, Regions
+from tcd_fast.data.imaging.regions import BOX, OUTLINE, Regions
 
 JPEG_QUALITY = 88
 
@@ -33,6 +33,7 @@ class Scale:
 
 
 CHANGE = Scale("Change in uptake ratio", "RdBu_r", -1, 1)
+SHEET_SCALE = Scale("Uptake relative to occipital", "turbo", 0, 4.5)  # For many patients at once.
 UNCERTAINTY = Scale("Uncertainty in uptake ratio", "magma", 0, 0.4)
 
 
@@ -57,9 +58,9 @@ def panel(caption: str, slab: np.ndarray, scale: Scale) -> Panel:
 def outline(regions: Regions, slices: slice = slice(None)) -> str:
     """An SVG path round each region, in the pixels of a panel of those slices."""
     masks, parts = regions.masks[:, slices], []
-    for region, level in np.argwhere(masks.max((2, 3)) > 0.5):
+    for region, level in np.argwhere(masks.max((2, 3)) > OUTLINE):
         corner = np.array([level * grid.PLANE[0] + BOX[1].start, BOX[2].start]) + 0.5
-        for contour in find_contours(masks[region, level], 0.5):
+        for contour in find_contours(masks[region, level], OUTLINE):
             points = (contour[::2] + corner).tolist()
             parts.append("M" + " ".join(f"{x:.1f} {y:.1f}" for y, x in points) + "Z")
     return "".join(parts)

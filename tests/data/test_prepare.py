@@ -170,6 +170,6 @@ def test_a_newer_or_damaged_cohort_is_refused(cohort_folder, tmp_path):
     with pytest.raises(InputError, match=r"arrays\.safetensors: .*fingerprint"):
         Cohort.load(folder)
     manifest = json.loads((folder / "cohort.json").read_text())
-    (folder / "cohort.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    (folder / "cohort.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    with pytest.raises(InputError, match="format version 3"):
         Cohort.load(folder)

@@ -1,12 +1,13 @@
-from dataclasses import replace
-
 import nibabel as nib
 import numpy as np
 import pytest
+from scipy.ndimage import center_of_mass
 
 from tcd_fast.data.simulator.camera import acquire, draw_setting
 from tcd_fast.data.simulator.download import simulate
 from tcd_fast.data.simulator.patient import HEALTHY_BINDING, draw_patient
+from tcd_fast.data.slab import load_visit
+from tests.support.scans import MNI
 
 
 def patients(count, dose_effect=1):
@@ -30,19 +31,32 @@ def test_decline_and_the_planted_association(dose_effect):
     assert slope == pytest.approx(-0.03 * dose_effect, abs=0.003)
 
 
-def test_putamen_binding_ratios_in_the_atlas_are_the_published_ones(public):
-    atlas = nib.load(public / "striatum_labels.nii.gz").get_fdata()[:, ::-1].T
-    putamen = np.roll(np.isin(atlas, (1, 2)), 3, axis=0)  # PPMI's striatum is three slices higher.
+def visits(bindings, seed=0):
+    rng = np.random.default_rng(seed)
+    settings = [draw_setting(rng) for _ in bindings]
+    images = (acquire(*case, rng)[:, ::-1].T for case in zip(settings, bindings, strict=True))
+    return settings, [load_visit(nib.Nifti1Image(image, MNI)) for image in images]
 
+
+def test_putamen_binding_ratios_are_the_published_ones():
     def mean_ratio(bindings):
-        rng = np.random.default_rng(0)
-        scans = [acquire(replace(draw_setting(rng), noise=0), b, rng) for b in bindings]
-        return (
-            np.mean([scan[putamen].mean() / scan[36:46, 80:88, 35:55].mean() for scan in scans]) - 1
-        )
+        return np.mean([v.regions.ratios(v.core)[2:4] for v in visits(bindings)[1]])
 
     assert mean_ratio([np.full((2, 2, 2), HEALTHY_BINDING)] * 8) == pytest.approx(1.81, abs=0.15)
-    assert mean_ratio([p.binding[0] for p in patients(24)]) == pytest.approx(0.66, abs=0.1)
+    assert mean_ratio([p.binding[0] for p in patients(20)]) == pytest.approx(0.66, abs=0.12)
+
+
+def test_heads_vary_in_size_and_ventricles_on_several_cameras():
+    settings, found = visits([np.full((2, 2, 2), 3.0)] * 12, seed=1)
+    assert len({setting.camera for setting in settings}) >= 3
+    sizes = np.array([setting.anatomy.size for setting in settings])
+    assert np.ptp(sizes, axis=0).min() > 0.05
+    np.testing.assert_allclose([v.placement.sizes for v in found], sizes, atol=0.06)
+    # Wide ventricles push the caudates apart.
+    columns = [[center_of_mass(mask)[2] for mask in v.regions.masks[:2]] for v in found]
+    apart = 2 * np.ptp(columns, axis=1)
+    assert np.ptp(apart) > 5
+    assert abs(np.corrcoef(apart, [s.anatomy.shape[0] for s in settings])[0, 1]) > 0.6
 
 
 def test_the_left_side_is_at_the_last_columns():

@@ -1,8 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tcd_fast.data.cohort import Arrays
-from tcd_fast.data.regions import place_regions
+from tcd_fast.data.imaging.regions import Regions
 from tcd_fast.evaluation.calibration import calibrate
 from tcd_fast.forecast.predictor import Slabs
 
@@ -20,9 +21,9 @@ def test_intervals_cover_nine_new_patients_in_ten(cohort, noise):
     patients = cohort.arrays[[0] * 150]
     scan = patients.screening[0, 2:16].astype("f")
     followup = scan * (1 + 0.05 * draw(size=(150, 1, 1, 1)).astype("f"))
-    validation = Arrays(patients.screening, followup, patients.weights, patients.doses)
+    validation = replace(patients, followup=followup)
     calibration = calibrate(Copying(), cohort.arrays, validation)
-    ratios = place_regions(patients.screening[0]).ratios(scan)
+    ratios = Regions(patients.regions[0]).ratios(scan)
     for ratio in calibration.ratios(ratios, ratios).values():
         new = (ratio.screening + 1) * (1 + 0.05 * draw(size=5000)) - 1
         assert 0.85 < ((ratio.low < new) & (new < ratio.high)).mean() < 0.95

@@ -1,1 +1,1 @@
-"""Procedural patients, written out as a PPMI download."""
+"""Simulated patients, written out as a PPMI download."""

@@ -1,70 +1,77 @@
-"""Tracer concentration in a procedural head, relative to non-specific uptake.
+"""A simulated head: the mean of real heads, bent in the ways in which those differ.
 
-Points are (..., 3) arrays in millimetres, laid out as in MNI space: right, anterior, superior.
+Concentrations are relative to non-specific uptake. Points are (..., 3) arrays in RAS+ millimetres.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy.special import expit
+from nibabel.affines import apply_affine
+from scipy import ndimage
 
-from tcd_fast.data.grid import Image
+from tcd_fast.data.grid import Image, Matrix
+from tcd_fast.data.imaging.space import HEAD, STRIATUM, Box
+from tcd_fast.data.imaging.template import template
 
-# Spheres along each nucleus of the right side, front to back: x, y, z, radius.
-CAUDATE = np.array(
-    [[10, 14, -3, 6.0], [12, 14, 5, 7.0], [14, 8, 13, 5.5], [15, -2, 19, 4.0], [17, -14, 22, 2.5]]
-)
-PUTAMEN = np.array(
-    [[19, 12, -4, 6.0], [23, 8, 0, 6.5], [27, 0, 1, 6.0], [29, -8, 2, 5.2], [30, -15, 2, 4.0]]
-)
-PUTAMEN_HEIGHT = 1.6  # It is a lens, taller than it is wide.
 STRIATUM_CENTRE = np.array([0.0, 3, 3])
-HEAD_CENTRE = np.array([0.0, -17, 3])
-SCALP = 0.45
+SIZE, SIZE_SPREAD = (0.94, 0.98, 0.86), (0.03, 0.035, 0.025)  # Of real heads, over MNI space's.
+CONCENTRATIONS = np.array([0.45, 0.25, 0.15, 0.95, 1.1, 1.35])  # Of the template's tissues.
+ENDS_MM = ((20, -12), (12, -14))  # The front and back of the caudate, and of the putamen.
+PAROTID_MM, PAROTID_RADIUS_MM = (60, -18, -62), 11
+RIPPLES = 12
 
 
-def background(points: Image, ventricles: float, glands: float) -> Image:
-    """Brain, scalp, ventricles, thalami and parotid glands."""
-    x, y, z = np.moveaxis(points, -1, 0)
-    x = np.abs(x)
-    tapered = x * (1 + 0.0014 * (y - HEAD_CENTRE[1]))
-
-    def ellipsoid(centre: tuple[float, ...], radii: tuple[float, ...], *at: Image) -> Image:
-        terms = zip(at or (x, y, z), centre, radii, strict=True)
-        distance = np.sqrt(sum(((axis - mid) / radius) ** 2 for axis, mid, radius in terms))
-        return expit((1 - distance) * min(radii) / 1.5)
-
-    swept = y + 0.08 * np.maximum(z, 0)  # The crown lies behind the middle.
-    floor = np.minimum(z, z * (1.45 + 0.008 * np.maximum(y, 0)))  # The frontal lobes lie high.
-    head = ellipsoid((0, -17, 0), (82, 100, 101), tapered, swept, np.maximum(z, 0.7 * z))
-    brain = ellipsoid((0, -17, 3), (70, 88, 83), tapered, swept, floor)
-    cerebellum = ellipsoid((0, -58, -32), (50, 30, 24))
-    white_matter = ellipsoid((27, -18, 24), (16, 56, 20))
-    ventricle = ellipsoid((8, -14, 20), (6 * ventricles, 34, 7 * ventricles))
-    thalamus = ellipsoid((11, -18, 5), (9, 13, 9))
-    parotid = ellipsoid((60, -14, -62), (9, 13, 16))
-    tissue = 1 - 0.1 * white_matter - 0.6 * ventricle + 0.3 * thalamus
-    inside = np.maximum(brain, cerebellum)
-    return inside * tissue + (1 - inside) * SCALP * head + glands * parotid
+@dataclass(frozen=True)
+class Anatomy:
+    size: Matrix  # Width, length and height, as shares of MNI space's.
+    shape: Matrix  # Standard deviations of each of the template's modes. The first is ventricles.
+    striatum_size: Matrix
+    concentrations: Matrix
+    glands: float
+    ripples: Matrix  # (RIPPLES, 4): wave vectors and phases of the uneven background.
 
 
-def striatum(points: Image, binding: np.ndarray) -> Image:
-    """Specific binding. `binding` is (left and right, caudate and putamen, front and back)."""
-    total = np.zeros(points.shape[:-1], np.float32)
-    for side, sign in enumerate((-1, 1)):
-        half = points[..., 0] * sign > 0
-        mirrored = points[half] * np.array([sign, 1, 1], np.float32)
-        caudate = _nucleus(mirrored, CAUDATE, 1.0, binding[side, 0])
-        putamen = _nucleus(mirrored, PUTAMEN, PUTAMEN_HEIGHT, binding[side, 1])
-        total[half] = np.maximum(caudate, putamen)
-    return total
-
-
-def _nucleus(points: Image, spheres: np.ndarray, height: float, ends: np.ndarray) -> Image:
-    """A tube through `spheres` whose binding runs linearly between its two `ends`."""
-    along = np.linspace(0, 1, 2 * len(spheres) - 1)
-    knots = np.linspace(0, 1, len(spheres))
-    x, y, z, radius = (
-        np.interp(along, knots, column).astype(np.float32)[:, None] for column in spheres.T
+def draw_anatomy(rng: np.random.Generator) -> Anatomy:
+    return Anatomy(
+        size=rng.normal(SIZE, SIZE_SPREAD) * rng.normal(1, 0.015),
+        shape=rng.normal(0, 1, len(template().modes)).clip(-2, 2),
+        striatum_size=rng.normal(1, 0.03, 3),
+        concentrations=CONCENTRATIONS * rng.lognormal(0, [0.15, 0.15, 0.2, 0.03, 0.03, 0.08]),
+        glands=rng.uniform(0.3, 3),
+        ripples=np.column_stack([rng.normal(0, 0.08, (RIPPLES, 3)), rng.uniform(0, 7, RIPPLES)]),
     )
-    px, py, pz = np.ascontiguousarray(points.T)
-    depth = radius - np.sqrt((px - x) ** 2 + (py - y) ** 2 + ((pz - z) / height) ** 2)
-    return expit(depth.max(0) / 0.6) * np.interp(along, [0, 1], ends)[depth.argmax(0)]
+
+
+def background(anatomy: Anatomy, points: Matrix) -> Image:
+    """Brain, fluid, scalp and parotid glands, at points of MNI space."""
+    tissue = np.tensordot(anatomy.concentrations.astype("f"), template().tissues, 1)
+    tissue[-1] = 0  # Beyond the template its edge repeats: that suits the neck, not the crown.
+    ripples, at = anatomy.ripples.astype("f"), points.astype("f")
+    uneven = np.cos(at @ ripples[:, :3].T + ripples[:, 3]).sum(-1)
+    at[..., 0] = np.abs(at[..., 0])
+    gland = np.exp(-np.square((at - PAROTID_MM) / PAROTID_RADIUS_MM).sum(-1).clip(max=30))
+    plain = _sample(tissue, HEAD, _in_template(anatomy, points))
+    return plain * (1 + 0.018 * uneven) + anatomy.glands * gland
+
+
+def striatum(anatomy: Anatomy, points: Matrix, binding: np.ndarray) -> Image:
+    """Specific binding. `binding` is (left and right, caudate and putamen, front and back)."""
+    right, ahead, _ = np.moveaxis(STRIATUM.points(), -1, 0)
+    levels = [
+        np.where(right < 0, *(np.interp(-ahead, np.negative(ends), side) for side in sides))
+        for ends, sides in zip(ENDS_MM, binding.swapaxes(0, 1), strict=True)
+    ]
+    levels.append((levels[0] + levels[1]) / 2)  # The accumbens.
+    at = (_in_template(anatomy, points) - STRIATUM_CENTRE) / anatomy.striatum_size
+    return _sample((template().nuclei * levels).sum(0), STRIATUM, at + STRIATUM_CENTRE)
+
+
+def _in_template(anatomy: Anatomy, points: Matrix) -> Matrix:
+    """The modes lead from the template to a head, so the way back is against them."""
+    shifts = np.tensordot(anatomy.shape.astype("f"), template().modes, 1)
+    return points - np.stack([_sample(part, HEAD.halved(), points) for part in shifts], -1)
+
+
+def _sample(values: np.ndarray, box: Box, points: Matrix) -> Image:
+    indices = np.moveaxis(apply_affine(np.linalg.inv(box.affine), points), -1, 0)
+    return ndimage.map_coordinates(values, indices, np.float32, order=1, mode="nearest")

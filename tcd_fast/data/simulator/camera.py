@@ -1,4 +1,4 @@
-"""Images a procedural head as a SPECT camera would: repositioned, blurred and noisy."""
+"""Images a simulated head as a SPECT camera would: repositioned, blurred and noisy."""
 
 from dataclasses import dataclass
 
@@ -6,65 +6,68 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from tcd_fast.data import grid
-from tcd_fast.data.grid import Image
-from tcd_fast.data.simulator import anatomy
+from tcd_fast.data.grid import Image, Matrix
+from tcd_fast.data.imaging.space import SLAB
+from tcd_fast.data.simulator.anatomy import Anatomy, background, draw_anatomy, striatum
 
 SIGMA_PER_FWHM = 1 / 2.355
-NOISE_FWHM_MM = 8
-RIPPLES = 6
+SCATTER_FWHM_MM = 45
+
+
+@dataclass(frozen=True)
+class Camera:
+    fwhm_mm: float
+    noise: float  # Standard deviation at non-specific uptake.
+    noise_fwhm_mm: float
+    scatter: float  # The share of counts that is spread widely.
+
+
+CAMERAS = (
+    Camera(fwhm_mm=9.5, noise=0.15, noise_fwhm_mm=7, scatter=0),
+    Camera(fwhm_mm=10.5, noise=0.12, noise_fwhm_mm=8, scatter=0.1),
+    Camera(fwhm_mm=11, noise=0.14, noise_fwhm_mm=8, scatter=0.03),
+    Camera(fwhm_mm=12, noise=0.1, noise_fwhm_mm=9.5, scatter=0.05),
+)
 
 
 @dataclass(frozen=True)
 class Setting:
     """What stays the same over one patient's visits: the head and the site's camera."""
 
-    size: np.ndarray  # Scale along each axis.
-    striatum_size: np.ndarray
-    ventricles: float
-    glands: float
-    ripples: np.ndarray  # (RIPPLES, 4): wave vectors and phases of the uneven background.
-    fwhm_mm: float
-    noise: float  # Standard deviation at non-specific uptake.
+    anatomy: Anatomy
+    camera: Camera
+    pitch: float  # Degrees: how this patient usually lies.
 
 
 def draw_setting(rng: np.random.Generator) -> Setting:
-    return Setting(
-        size=rng.normal(1, 0.02, 3),
-        striatum_size=rng.normal(1, 0.04, 3),
-        ventricles=rng.uniform(0.7, 1.4),
-        glands=rng.uniform(0.3, 3),
-        ripples=np.column_stack([rng.normal(0, 0.06, (RIPPLES, 3)), rng.uniform(0, 7, RIPPLES)]),
-        fwhm_mm=rng.uniform(10, 12),
-        noise=rng.uniform(0.11, 0.17),
-    )
+    return Setting(draw_anatomy(rng), CAMERAS[rng.integers(len(CAMERAS))], rng.normal(0, 3))
 
 
 def acquire(setting: Setting, binding: np.ndarray, rng: np.random.Generator) -> Image:
     """One visit's scan on PPMI's grid, with non-specific uptake near 1."""
-    rotation = Rotation.from_rotvec(rng.normal(0, 1.5, 3), degrees=True).as_matrix()
+    anatomy, camera = setting.anatomy, setting.camera
+    rotation = Rotation.from_rotvec(rng.normal([setting.pitch, 0, 0], 1.5), degrees=True)
     shift = rng.normal(0, 1.5, 3)
     middle = np.array([grid.STRIATUM_SLICE, *((np.array(grid.PLANE) - 1) / 2)])
 
-    def head_points(axes: list[np.ndarray]) -> Image:
+    def mni_points(axes: list[np.ndarray]) -> Matrix:
         indices = np.stack(np.meshgrid(*axes, indexing="ij"), -1) - middle
-        moved = np.einsum("...i,ji->...j", indices, rotation @ grid.AXES) + shift
-        return (moved / setting.size + anatomy.HEAD_CENTRE).astype(np.float32)
+        moved = np.einsum("...i,ji->...j", indices, rotation.as_matrix() @ grid.AXES) + shift
+        return moved / anatomy.size + SLAB.centre
 
     # The background is smooth enough to draw at half resolution; the striatum fills a small box.
     coarse = [np.arange(-2, length + 2, 2) for length in grid.SHAPE]
-    points = head_points(coarse)
-    ripples = setting.ripples.astype(np.float32)
-    uneven = np.cos(np.einsum("...i,ri->...r", points, ripples[:, :3]) + ripples[:, 3]).sum(-1)
-    tissue = anatomy.background(points, setting.ventricles, setting.glands) * (1 + 0.025 * uneven)
+    tissue = background(anatomy, mni_points(coarse))
+    box = [np.arange(26, 58), np.arange(24, 66), np.arange(21, 70)]
+    specific = striatum(anatomy, mni_points(box), binding * rng.lognormal(0, 0.04))
 
-    box = [np.arange(26, 58), np.arange(26, 64), np.arange(21, 70)]
-    points = (head_points(box) - anatomy.STRIATUM_CENTRE) / setting.striatum_size
-    points = (points + anatomy.STRIATUM_CENTRE).astype(np.float32)
-    specific = anatomy.striatum(points, binding * rng.lognormal(0, 0.04))
-
-    clean = _blur(tissue, coarse, setting.fwhm_mm) + _blur(specific, box, setting.fwhm_mm)
-    noise = _blur(rng.standard_normal(tissue.shape, np.float32), coarse, NOISE_FWHM_MM)
-    noise *= setting.noise / noise.std()
+    direct, scattered = (
+        _blur(tissue, coarse, fwhm) + _blur(specific, box, fwhm)
+        for fwhm in (camera.fwhm_mm, SCATTER_FWHM_MM)
+    )
+    clean = (1 - camera.scatter) * direct + camera.scatter * scattered
+    noise = _blur(rng.standard_normal(tissue.shape, np.float32), coarse, camera.noise_fwhm_mm)
+    noise *= camera.noise * rng.lognormal(0, 0.05) / noise.std()
     return np.maximum(clean + noise * np.sqrt(clean + 0.01), 0)
 
 

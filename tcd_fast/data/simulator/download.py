@@ -54,12 +54,12 @@ def _write_patients(
         patient, setting, rng = draw_subject(subject, dose_effect)
         for visit, (day, binding) in enumerate(zip(patient.days, patient.binding, strict=True)):
             counts = acquire(setting, binding, rng) * rng.uniform(300, 900)
-            _write_scan(out, subject, 10 * subject + visit, day, counts)
+            write_scan(out, subject, 10 * subject + visit, day, counts)
         return patient
 
     log, truth = [], []
     for subject, patient in zip(numbers, map_ahead(scan_patient, numbers), strict=True):
-        log += [_log_row(subject, i, row) for i, row in enumerate(patient.medications)]
+        log += [log_row(subject, i, row) for i, row in enumerate(patient.medications)]
         before, after = (binding.mean(-1).ravel() for binding in patient.binding)
         truth.append([subject, *patient.doses, *(after / before - 1).round(4)])
         on_progress(len(truth), len(numbers))
@@ -74,7 +74,7 @@ def draw_subject(subject: int, dose_effect: float) -> tuple[Patient, Setting, np
     return draw_patient(rng, dose_effect), draw_setting(rng), rng
 
 
-def _log_row(subject: int, index: int, medication: Medication) -> list[object]:
+def log_row(subject: int, index: int, medication: Medication) -> list[object]:
     def month(value: int | None) -> str:
         return "" if value is None else f"{value % 12 + 1:02}/{value // 12}"
 
@@ -91,7 +91,7 @@ def _log_row(subject: int, index: int, medication: Medication) -> list[object]:
     return [cells.get(column, "") for column in LOG_COLUMNS]
 
 
-def _write_scan(out: Path, subject: int, image_id: int, day: date, counts: grid.Image) -> None:
+def write_scan(out: Path, subject: int, image_id: int, day: date, counts: grid.Image) -> None:
     """Multi-frame NM, with its geometry where that format keeps it: in the detector sequence."""
     detector = pydicom.Dataset()
     detector.ImageOrientationPatient = dicom.AXIAL

@@ -8,7 +8,7 @@ from tcd_fast.data.nifti import slab_image
 from tcd_fast.data.patients import Doses
 from tcd_fast.data.simulator.camera import acquire
 from tcd_fast.data.simulator.download import draw_subject
-from tcd_fast.data.slab import load_screening
+from tcd_fast.data.slab import load_visit
 
 
 @functools.cache
@@ -17,4 +17,4 @@ def example_patient() -> tuple[Image, Doses]:
     patient, setting, rng = draw_subject(1, dose_effect=1)
     scan = acquire(setting, patient.binding[0], rng)
     image = slab_image(scan, grid.centred_affine(grid.AXES, grid.SHAPE), "")
-    return load_screening(image).values, patient.doses
+    return load_visit(image).values, patient.doses

@@ -10,9 +10,9 @@ from tcd_fast.data.ledd_log import Medication
 from tcd_fast.data.months import month_of
 from tcd_fast.data.patients import Doses
 
-HEALTHY_BINDING = 4.8  # Before blur, which leaves a putamen binding ratio near 1.8.
+HEALTHY_BINDING = 4.0  # Before blur, which leaves a putamen binding ratio near 1.8.
 # What is left at diagnosis: (caudate and putamen, front and back), between the two sides.
-REMAINING = np.array([[0.84, 0.70], [0.47, 0.12]])
+REMAINING = np.array([[0.88, 0.76], [0.40, 0.10]])
 YEARLY_LOSS = np.array([[0.09], [0.13]])  # Log units: caudate, putamen.
 DOSE_SLOPE = 0.03 / 100  # Further log loss for each mg a day, at a dose effect of 1.
 TYPICAL_DOSE = 270  # The simulated cohort's mean, so the dose effect leaves mean decline alone.

@@ -1,3 +1,5 @@
+import itertools
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -6,8 +8,17 @@ from scipy import ndimage
 
 import tcd_fast
 from tcd_fast.data import grid
-from tcd_fast.data.regions import BOX, REGIONS, asymmetry, place_regions
-from tcd_fast.data.slab import load_screening
+from tcd_fast.data.imaging.regions import (
+    BOX,
+    MASKS_SHAPE,
+    OUTLINE,
+    REGIONS,
+    Regions,
+    asymmetry,
+    place_regions,
+)
+from tcd_fast.data.slab import load_visit
+from tests.support import phantoms
 
 LABELS = {"putamen_left": 1, "putamen_right": 2, "caudate_left": 3, "caudate_right": 4}
 
@@ -23,12 +34,12 @@ def atlas(public):
 
 
 def test_regions_and_ratios_agree_with_the_atlas(template, atlas):
-    screening = load_screening(template)
+    screening = load_visit(template)
     labels = resample_from_to(atlas, (screening.core.shape, screening.affine), order=0).get_fdata()
     ratios = screening.regions.ratios(screening.core)
-    for name, mask, ratio in zip(REGIONS, screening.regions.masks > 0.5, ratios, strict=False):
+    for name, mask, ratio in zip(REGIONS, screening.regions.masks > OUTLINE, ratios, strict=False):
         wanted = labels == LABELS[name]
-        assert 2 * (mask & wanted[BOX]).sum() / (mask.sum() + wanted.sum()) > 0.55
+        assert 2 * (mask & wanted[BOX]).sum() / (mask.sum() + wanted.sum()) > 0.7
         assert ratio == pytest.approx(screening.core[wanted].mean() - 1, rel=0.2)
 
 
@@ -51,7 +62,7 @@ def test_regions_follow_the_striatum(cohort, seed):
     shift = np.random.default_rng(seed).uniform(-1, 1, 3) * [0.5, 1.5, 1]
     moved = ndimage.shift(scan, shift, mode="nearest")
     first, second = (place_regions(x).ratios(x[grid.CORE]) for x in (scan, moved))
-    np.testing.assert_allclose(second, first, rtol=0.02)
+    np.testing.assert_allclose(second, first, atol=0.025)
     mirrored = place_regions(scan[..., ::-1]).ratios(scan[grid.CORE, :, ::-1])
     np.testing.assert_allclose(mirrored[[1, 0, 3, 2, 4]], first, rtol=1e-4)
 
@@ -59,3 +70,27 @@ def test_regions_follow_the_striatum(cohort, seed):
 def test_asymmetry():
     ratios = dict(zip(REGIONS, [1.0, 3.0, 0.0, 0.0], strict=True))
     assert asymmetry(ratios) == {"caudate": -1, "putamen": 0}
+
+
+def test_the_putamen_is_halved_by_volume():
+    masks = np.zeros(MASKS_SHAPE, np.uint8)
+    masks[2, :, 10:13, 30], masks[3, :, 10:14, 10] = 255, 100
+    slab = np.ones((grid.SLICES, *grid.PLANE))
+    slab[BOX][:, 10:14] += np.array([4, 2, 1, 0])[:, None]
+    assert Regions(masks).putamen_parts(slab) == pytest.approx([5 / 1.5, 3, 2 / 1.5, 0.5])
+
+
+def test_ratios_are_those_of_real_heads_own_masks(public):
+    """The networks were fitted to these heads, on other scans. The study leaves heads out."""
+    rng, ours, truth = np.random.default_rng(0), [], []
+    heads = sorted(public.glob("heads/*"))[::2]
+    for path, stage in zip(heads, itertools.cycle(phantoms.STAGES)):
+        head = phantoms.subject(path)
+        clean = phantoms.blurred(phantoms.activity(head, phantoms.draw_binding(rng, stage)), 11)
+        found = tcd_fast.inspect_scan(head.image(phantoms.with_noise(rng, clean, 0.05)))
+        assert not found.flags
+        ours.append(list(found.sbr.values()))
+        truth.append(head.ratios(clean))
+    # The slab leaves out the caudate's dim tail.
+    misses = np.array(ours) * [0.92, 0.92, 1.03, 1.03] - truth
+    assert np.sqrt(np.square(misses).mean()) < 0.09

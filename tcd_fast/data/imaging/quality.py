@@ -1,0 +1,61 @@
+"""Reasons to doubt the ratios of one scan. Each is a sentence that names its cause."""
+
+import numpy as np
+from scipy import ndimage
+
+from tcd_fast.data.grid import Image
+from tcd_fast.data.imaging.head import Head
+from tcd_fast.data.imaging.placement import SURE, Placement
+from tcd_fast.data.imaging.reference import inner_cerebrum
+from tcd_fast.data.imaging.regions import BOX
+from tcd_fast.data.imaging.space import BRAIN, HEAD
+
+MAX_BLUR_MM = 14.5  # Cameras give 9 to 13.
+MIN_CENTRAL_GAIN = 0.88
+CLEARLY_DOPAMINERGIC = 3  # Log odds.
+USUAL_TURN = 45
+USUAL_SIZES = (0.62, 1.2)
+MIN_SOUND_SHARE = 0.6
+MAX_GRAIN = 0.09  # About twice what a camera gives.
+MAX_SPIKE = 1.7  # A voxel over the mean of its neighbours. No camera resolves such a peak.
+
+
+def blur_mm(placement: Placement) -> float:
+    """The scan's resolution (FWHM), as the placement network judges it."""
+    return float(10 * np.exp(placement.judgement.log_blur) * placement.size)
+
+
+def grain(head: Head, seen: np.ndarray) -> Image:
+    """Each voxel's excess over its neighbours, where the cerebrum is plain and was `seen`."""
+    brain, plain = head.uptake[HEAD.part(BRAIN)], (inner_cerebrum() > 0.5) & seen[HEAD.part(BRAIN)]
+    return (brain - ndimage.uniform_filter(brain, 3))[plain].clip(-0.3, 0.3)
+
+
+def scan_flags(placement: Placement, head: Head, core: Image) -> list[str]:
+    blur, gain = blur_mm(placement), np.exp(placement.judgement.log_central_gain)
+    size, sound = placement.size, head.reference.sound_share
+    spike = (core[BOX] / np.maximum(ndimage.uniform_filter(core[BOX], 3), 1.5)).max()
+    checks = {
+        f"The scan is blurred to about {blur:.0f} mm, where cameras give 9 to 13, so its ratios"
+        " read low.": blur > MAX_BLUR_MM,
+        f"The middle of the brain is {1 - gain:.0%} too dark, as without attenuation correction, so"
+        " the ratios read low.": gain < MIN_CENTRAL_GAIN,
+        f"Only {sound:.0%} of the occipital reference could be used: a lesion or the edge of the"
+        " field of view takes the rest.": sound < MIN_SOUND_SHARE,
+        "The scan is very noisy, so its ratios are imprecise.": (
+            grain(head, head.seen).std() > MAX_GRAIN
+        ),
+        "A hot voxel lies in or beside the striatum, and may raise a ratio.": spike > MAX_SPIKE,
+        f"The head lies {placement.turned_degrees:.0f}° from upright: check that the header's axes"
+        " and sides are right.": placement.turned_degrees > USUAL_TURN,
+        f"The head is {size:.2f} times the size of MNI space: check the header's voxel size.": (
+            not USUAL_SIZES[0] < size < USUAL_SIZES[1]
+        ),
+        "The striatum barely stands out: the loss is extreme, or this is not a DaTscan.": (
+            placement.judgement.dopaminergic < CLEARLY_DOPAMINERGIC
+        ),
+        "The head could not be placed with confidence: check the regions.": (
+            placement.judgement.placed < SURE
+        ),
+    }
+    return [sentence for sentence, failed in checks.items() if failed]
