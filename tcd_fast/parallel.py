@@ -1,10 +1,13 @@
 """Work on several cores, in order and in bounded memory."""
 
+import functools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import ExitStack
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,6 +27,39 @@ def under_torchrun() -> bool:
     return "MASTER_ADDR" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
+class OneBlasThread:
+    """Holds NumPy's matrix products to one thread for as long as any thread is inside.
+
+    On small matrices its workers mostly spin, and take the cores from the scans beside them.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._inside += 1
+            if self._inside == 1:
+                self._limit.enter_context(_numpy_blas().limit(limits=1))
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.close()
+
+
+one_blas_thread = OneBlasThread()
+
+
+@functools.cache
+def _numpy_blas() -> Any:
+    """The BLAS in NumPy's and SciPy's wheels. PyTorch's own keeps its threads."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(prefix="libscipy_openblas")
+
+
 def map_ahead(
     work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
 ) -> Iterator[Result]:
@@ -33,7 +69,7 @@ def map_ahead(
     """
     threads = min(cores(), MAX_THREADS)
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread, ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > 2 * threads + ahead:

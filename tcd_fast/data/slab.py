@@ -18,6 +18,7 @@ from tcd_fast.data.preprocess import WEIGHTS, roi_weights, soft_mask
 from tcd_fast.data.reader import Source, read_scan, source_name
 from tcd_fast.data.scan import Layout, Scan
 from tcd_fast.errors import InputError, naming
+from tcd_fast.parallel import one_blas_thread
 
 STRIATUM = (slice(None), slice(33, 57), slice(28, 63))  # Of a slab: what a scan must hold.
 BLANK = 0.05  # An uptake ratio. The scan was masked there, or padded after it was cut.
@@ -66,7 +67,7 @@ class Visit:
 
 def load_visit(source: Source, baseline: Baseline | None = None) -> Visit:
     """With a `baseline`, the scan is aligned with that one and takes its regions."""
-    with naming(source_name(source)):
+    with naming(source_name(source)), one_blas_thread:
         scan = read_scan(source)
         placement, overview = place_head(scan)
         head, mismatches = resample_head(overview, placement.to_scan), list[str]()

@@ -78,7 +78,7 @@ def test_other_images_of_a_real_head_are_no_datscan(public, kind):
 
 def test_follow_ups_that_do_not_belong_are_flagged():
     causes = {"mirrored": [], "another patient's": [], "times the noise": [], "": []}
-    for subject in range(6):
+    for subject in range(10):
         patient, setting, rng = draw_subject(subject, 1)
         stranger, elsewhere, _ = draw_subject(100 + subject, 1)
 
@@ -97,4 +97,4 @@ def test_follow_ups_that_do_not_belong_are_flagged():
             flags.append(" ".join(load_visit(nib.Nifti1Image(values, MNI), baseline).flags))
     assert not any(causes.pop(""))
     for cause, flags in causes.items():
-        assert sum(cause in text for text in flags) >= 5, flags
+        assert sum(cause in text for text in flags) >= 8, flags
