@@ -190,8 +190,10 @@ def followups(heads, repeats):
         fwhm, noise, grain = patient.camera
         stranger = Patient.draw(rng, [head for head in heads if head != patient.head])
         twin = dataclasses.replace(Patient.draw(rng, [patient.head]), mirror=patient.mirror)
+        cameras = [camera for camera in phantoms.CAMERAS if camera != patient.camera]
         later = {
             "sound": patient,
+            "sound, on another camera": dataclasses.replace(patient, camera=cameras[number % 2]),
             "another head": dataclasses.replace(stranger, camera=patient.camera),
             "the same head, bent": dataclasses.replace(twin, camera=patient.camera),
             "twice the noise": dataclasses.replace(patient, camera=(fwhm, 2 * noise, grain)),
@@ -199,7 +201,9 @@ def followups(heads, repeats):
         baseline, kept = load_visit(patient.scan(rng, space)[0]).baseline, rng.normal(0.88, 0.05)
         images = {name: each.scan(rng, space, kept)[0] for name, each in later.items()}
         images["mirrored"] = nib.Nifti1Image(images["sound"].dataobj[::-1], images["sound"].affine)
-        return {name: measured(image, baseline) for name, image in images.items()}
+        results = {name: measured(image, baseline) for name, image in images.items()}
+        first, second = (patient.scan(rng, None, k, projections=True)[0] for k in (1, kept))
+        return results | {"sound, from projections": measured(second, load_visit(first).baseline)}
 
     _print_tallies("Follow-ups:", list(map_ahead(one, range(4 * repeats * len(heads)))))
 

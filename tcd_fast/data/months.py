@@ -14,14 +14,27 @@ FORMATS = (
     *("%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
 )
 # PPMI's own form comes first. A spreadsheet rewrites a whole column in one of the others.
-DAY_FORMS = ("%m/%d/%Y", "%m/%d/%y", "%Y-%m-%d", "%d/%m/%Y", "%d/%m/%y", "%d.%m.%Y")
+DAY_FORMS = (
+    "%m/%d/%Y",
+    "%m/%d/%y",
+    "%Y-%m-%d",
+    "%d/%m/%Y",
+    "%d/%m/%y",
+    "%d.%m.%Y",
+    "%Y/%m/%d",
+    "%Y%m%d",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+)
+TIME_OF_DAY = re.compile(r"[ T]\d\d?:\d\d.*")
 
 
 def day_readings(texts: Sequence[str]) -> Iterator[list[date]]:
     """A column of days, by each of DAY_FORMS that fits all of it. Times of day are dropped."""
     for form in DAY_FORMS:
         with suppress(ValueError):
-            yield [datetime.strptime(re.split("[ T]", text)[0], form).date() for text in texts]
+            yield [datetime.strptime(TIME_OF_DAY.sub("", text), form).date() for text in texts]
 
 
 def parse_dates(texts: Sequence[str]) -> list[str]:
@@ -55,7 +68,7 @@ def parse_month(text: str) -> int:
 
 
 def _parse(text: str) -> int:
-    day = re.sub(r"[ T]\d\d?:\d\d.*", "", text)
+    day = TIME_OF_DAY.sub("", text)
     if match := re.fullmatch(r"([2-6]\d{4})([.,]0*)?", day):
         return month_of(EXCEL_EPOCH + timedelta(int(match[1])))
     if match := re.fullmatch(r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)", day):

@@ -57,15 +57,13 @@ def read_scan(source: Source) -> Scan:
     """The file's own voxels, with axes as near as they go to (slice, row, column) and air at 0."""
     found = find_volume(source) if isinstance(source, Path) else source
     scan = found.read() if isinstance(found, Volume) else nifti.read_nifti(found)
-    _zero_air(scan.values)
     change = orientations.ornt_transform(
         orientations.io_orientation(scan.affine), orientations.axcodes2ornt("SPL")
     )
-    return replace(
-        scan,
-        values=np.ascontiguousarray(orientations.apply_orientation(scan.values, change)),
-        affine=scan.affine @ orientations.inv_ornt_aff(change, scan.values.shape),
-    )
+    values = np.ascontiguousarray(orientations.apply_orientation(scan.values, change))
+    _zero_air(values)
+    affine = scan.affine @ orientations.inv_ornt_aff(change, scan.values.shape)
+    return replace(scan, values=values, affine=affine)
 
 
 def find_volume(path: Path) -> Volume | Path:
@@ -124,12 +122,18 @@ def _few(paths: Iterable[Path]) -> list[Path]:
 
 
 def _zero_air(values: Image) -> None:
-    """Signed pixels may carry an offset, so that air is far below zero. NaN is air too."""
-    sample = values[::2, ::2, ::2]
+    """Signed pixels may carry an offset, so that air is below zero. NaN is air too.
+
+    The air is read in the corners of the slices. Back-projection leaves noise below zero there, but
+    no offset.
+    """
+    sample, ends = values[::2, ::2, ::2], (slice(4), slice(-4, None))
     if (finite := np.isfinite(sample)).any():
         low, high = np.percentile(sample[finite], [2, 99.9])
-        if low < -0.2 * (high - low):
-            if finite.mean() < 0.95:
-                raise InputError("its values carry an offset, and NaN hides the air that shows it")
-            values -= np.median(sample[sample <= low + 0.02 * (high - low)])
+        corners = [values[:, rows, columns] for rows in ends for columns in ends]
+        airs = [np.median(corner) for corner in corners if np.isfinite(corner).all()]
+        if airs and min(airs) < -0.02 * (high - low):
+            values -= min(airs)
+        elif not airs and low < -0.2 * (high - low):
+            raise InputError("its values carry an offset, and NaN hides the air that shows it")
     np.nan_to_num(values, copy=False, posinf=0, neginf=0)

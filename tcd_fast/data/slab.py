@@ -81,7 +81,7 @@ def load_visit(source: Source, baseline: Baseline | None = None) -> Visit:
         if weights.max() < WEIGHTS[0] or contrast < MIN_CONTRAST:
             raise InputError("shows no striatum: neither nucleus stands out on either side")
     baseline = baseline or Baseline(source_name(source), head, regions, ratios[-1])
-    flags = scan_flags(placement, head, core) + cut + mismatches
+    flags = scan_flags(scan, placement, head, core) + cut + mismatches
     flags += binding_flags(baseline.striatum, ratios[-1])
     return Visit(values, weights, head, placement, baseline, flags, scan.layout, scan.simulated)
 

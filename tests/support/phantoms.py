@@ -169,11 +169,14 @@ class Patient:
         warp = rng.normal(0, 0.7, (3, 7, 7, 7))
         return cls(head, rng.random() < 0.5, warp, draw_binding(rng, stage), camera)
 
-    def scan(self, rng, space, kept=1):
+    def scan(self, rng, space, kept=1, projections=False):
         """A visit at which `kept` of the binding is left: its image and its true ratios."""
         motion = moved(rng.normal(0, 1 if space else 3, 3), rng.normal(0, 1 if space else 4, 3))
         head = subject(self.head, space, motion=motion, warp=self.warp, mirror=self.mirror)
         fwhm, noise, grain = self.camera
         clean = blurred(activity(head, kept * self.binding), fwhm)
+        if projections:
+            image, clean = reconstructed(rng, head, clean)
+            return image, head.ratios(clean)
         values = with_noise(rng, clean, noise * rng.lognormal(0, 0.06), grain)
         return head.image(values), head.ratios(clean)

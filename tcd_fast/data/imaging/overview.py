@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from tcd_fast.data import grid
@@ -15,6 +16,7 @@ from tcd_fast.errors import InputError
 
 VOXEL_MM = 4
 SMOOTHING_MM = 2.5  # A standard deviation.
+HEAD_HEIGHT_MM = 160  # From the crown to the base of the skull.
 MAX_SPIKE = 20  # Times typical tissue. Smoothing would spread anything hotter over the brain.
 
 
@@ -44,10 +46,15 @@ class Overview:
             self.values, to_voxels, output_shape=box.shape, order=1, mode="grid-constant"
         )
 
-    def middle(self) -> Matrix:
-        """The centre of the tissue, in the scan's millimetres."""
+    def middle(self, up: Matrix) -> Matrix:
+        """The centre of the tissue within a head's height of its top, in the scan's millimetres."""
         tissue = (self.values / tissue_level(self.values) - 0.4).clip(0, 0.5)
-        return (self.affine @ [*ndimage.center_of_mass(tissue + 1e-12), 1])[:3]
+        points, weights = apply_affine(self.affine, np.argwhere(tissue)), tissue[tissue > 0]
+        if not weights.size:
+            raise InputError("shows no head: none of its values is above zero")
+        heights = points @ up
+        head = heights > np.percentile(heights, 99.9) - HEAD_HEIGHT_MM
+        return np.average(points[head], 0, weights[head])
 
 
 def _coarsened(values: Image, spacing: Matrix) -> Image:

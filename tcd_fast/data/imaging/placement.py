@@ -22,7 +22,7 @@ from tcd_fast.data.scan import Scan
 from tcd_fast.errors import InputError
 
 MAX_LOOKS = 8
-ROUGHLY_MM, SETTLED_MM = 1, 0.2  # The mean step over the brain at which looking ends.
+ROUGHLY_MM, SETTLED_MM = 1, 0.1  # The mean step over the brain at which looking ends.
 FIRST_SIZE = 0.95  # Of MNI space, as a typical head is.
 SIZES = (0.5, 1.5)  # Nothing outside these is a head.
 SURE, CERTAIN = 2, 4.5  # Log odds.
@@ -94,7 +94,7 @@ def _posture(placement: Placement) -> str:
 
 def _start(overview: Overview, degrees: Matrix) -> Matrix:
     axes = FIRST_SIZE * Rotation.from_rotvec(degrees, degrees=True).as_matrix()
-    return grid.compose(axes, overview.middle() - axes @ VIEW.centre)
+    return grid.compose(axes, overview.middle(axes[:, 2] / FIRST_SIZE) - axes @ VIEW.centre)
 
 
 def _settle(overview: Overview, to_scan: Matrix, tolerance_mm: float) -> Placement:

@@ -9,14 +9,16 @@ from tcd_fast.data.imaging.placement import SURE, Placement
 from tcd_fast.data.imaging.reference import inner_cerebrum
 from tcd_fast.data.imaging.regions import BOX
 from tcd_fast.data.imaging.space import BRAIN, HEAD
+from tcd_fast.data.scan import Scan
 
 MAX_BLUR_MM = 14.5  # Cameras give 9 to 13.
 MIN_CENTRAL_GAIN = 0.88
 CLEARLY_DOPAMINERGIC = 3  # Log odds.
 USUAL_TURN = 45
-USUAL_SIZES = (0.62, 1.2)
+USUAL_SIZES = (0.58, 1.3)  # Along each axis.
 MIN_SOUND_SHARE = 0.6
 MAX_GRAIN = 0.09  # About twice what a camera gives.
+MAX_PLATEAU_ML = 0.5
 MAX_SPIKE = 1.7  # A voxel over the mean of its neighbours. No camera resolves such a peak.
 
 
@@ -31,11 +33,19 @@ def grain(head: Head, seen: np.ndarray) -> Image:
     return (brain - ndimage.uniform_filter(brain, 3))[plain].clip(-0.3, 0.3)
 
 
-def scan_flags(placement: Placement, head: Head, core: Image) -> list[str]:
+def scan_flags(scan: Scan, placement: Placement, head: Head, core: Image) -> list[str]:
     blur, gain = blur_mm(placement), np.exp(placement.judgement.log_central_gain)
-    size, sound = placement.size, head.reference.sound_share
+    size, sound = (
+        max(placement.sizes, key=lambda size: abs(np.log(size / 0.87))),
+        head.reference.sound_share,
+    )
     spike = (core[BOX] / np.maximum(ndimage.uniform_filter(core[BOX], 3), 1.5)).max()
+    peak = scan.values.max()
+    plateau_ml = np.count_nonzero(scan.values == peak) * abs(np.linalg.det(scan.affine)) / 1000
     checks = {
+        "The striatum is cut off at the scan's highest value, so its ratios read low.": (
+            plateau_ml > MAX_PLATEAU_ML and core[BOX].max() * head.reference.level > 0.98 * peak
+        ),
         f"The scan is blurred to about {blur:.0f} mm, where cameras give 9 to 13, so its ratios"
         " read low.": blur > MAX_BLUR_MM,
         f"The middle of the brain is {1 - gain:.0%} too dark, as without attenuation correction, so"
@@ -48,9 +58,8 @@ def scan_flags(placement: Placement, head: Head, core: Image) -> list[str]:
         "A hot voxel lies in or beside the striatum, and may raise a ratio.": spike > MAX_SPIKE,
         f"The head lies {placement.turned_degrees:.0f}° from upright: check that the header's axes"
         " and sides are right.": placement.turned_degrees > USUAL_TURN,
-        f"The head is {size:.2f} times the size of MNI space: check the header's voxel size.": (
-            not USUAL_SIZES[0] < size < USUAL_SIZES[1]
-        ),
+        f"The head is {size:.2f} times the size of MNI space along one axis: check the header's"
+        " voxel size.": not USUAL_SIZES[0] < size < USUAL_SIZES[1],
         "The striatum barely stands out: the loss is extreme, or this is not a DaTscan.": (
             placement.judgement.dopaminergic < CLEARLY_DOPAMINERGIC
         ),

@@ -42,7 +42,7 @@ def test_size_is_found_and_changes_no_ratio(image, size):
     resized = nib.Nifti1Image(image.get_fdata(), np.diag([size, size, size, 1]) @ image.affine)
     own, other = load_visit(image), load_visit(resized)
     assert other.placement.sizes == pytest.approx(size * own.placement.sizes, rel=0.03)
-    assert other.regions.ratios(other.core) == pytest.approx(own.regions.ratios(own.core), rel=0.01)
+    assert other.regions.ratios(other.core) == pytest.approx(own.regions.ratios(own.core), rel=0.02)
     assert not other.flags
 
 

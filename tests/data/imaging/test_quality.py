@@ -48,6 +48,22 @@ def test_a_hot_gland_or_marker_changes_nothing(sound, spot):
     assert after.sbr == pytest.approx(before.sbr, rel=0.04) and not after.flags
 
 
+def test_shoulders_below_the_head_change_nothing(sound):
+    values = np.pad(sound[0], ((60, 60), (0, 0), (110, 0)))
+    values[10:200, 20:90, :70] = 0.4 * values.max()
+    assert inspected(values).sbr == pytest.approx(sound[1].sbr, rel=0.02)
+
+
+def test_air_is_zero_and_noise_below_it_is_no_offset(sound):
+    values, before = sound
+    assert inspected((values - values.mean()) / values.std()).sbr == pytest.approx(
+        before.sbr, rel=0.01
+    )
+    streaks = np.random.default_rng(0).normal(0, 0.2 * values.max(), values.shape)
+    after = inspected(values + streaks * (values < 0.02 * values.max()))
+    assert after.sbr == pytest.approx(before.sbr, rel=0.04)
+
+
 def unattenuated(values):
     depth = ndimage.distance_transform_edt(values[..., 41] > 0.08 * values.max())
     return values * np.exp(-0.018 * depth)[..., None]
@@ -58,6 +74,7 @@ def unattenuated(values):
     [
         (lambda v: ndimage.gaussian_filter(v, 3), "blurred to about"),
         (lambda v: unattenuated(v), "without attenuation correction"),
+        (lambda v: v.clip(max=0.8 * v.max()), "cut off at the scan's highest"),
         (lambda v: v + 3 * v.max() * ball((33, 64, 40), 1), "hot voxel"),
         (lambda v: v * (np.arange(109)[:, None] > 30), "of the occipital reference"),
         (lambda v: v * (np.arange(91) > 34), "ends close to the striatum"),
