@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <string_view>
 #include <vector>
 
 #include "../vectorised.h"
@@ -9,31 +10,38 @@
 namespace tcd {
 namespace {
 
-using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+// A vector wider than the processor's own would be kept in memory, not in registers.
+using Floats16 = float __attribute__((vector_size(16 * sizeof(float))));
+using Floats8 = float __attribute__((vector_size(8 * sizeof(float))));
+using Floats4 = float __attribute__((vector_size(4 * sizeof(float))));
 constexpr int kVoxels = 6;  // Summed at once. With AVX2, more would not fit in the registers.
 
 // `corners` gives, for each output voxel, where its 3×3×3 patch starts in the padded image.
+template <typename Vector>
 void sum_patches(Convolution layer, const float* padded, std::size_t row, std::size_t plane,
                  const std::size_t* corners, int count, const float* kernel, const float* bias,
                  float* out) {
+    constexpr int kWidth = sizeof(Vector) / sizeof(float), kParts = kLanes / kWidth;
     for (int first = 0; first < count; first += kVoxels) {
         const float* patches[kVoxels];
         for (int v = 0; v < kVoxels; ++v) {
             patches[v] = padded + corners[std::min(first + v, count - 1)];
         }
         for (int channel = 0; channel < layer.outputs; channel += kLanes) {
-            Lanes sums[kVoxels] = {}, taps;
+            Vector sums[kVoxels][kParts] = {}, taps;
             const float* next = kernel + channel;
             for (int line = 0; line < 9; ++line) {
                 const std::size_t start = line / 3 * plane + line % 3 * row;
                 for (std::size_t i = start; i < start + 3 * layer.inputs; ++i) {
-                    std::memcpy(&taps, next, sizeof taps);
+                    for (int part = 0; part < kParts; ++part) {
+                        std::memcpy(&taps, next + part * kWidth, sizeof taps);
+                        for (int v = 0; v < kVoxels; ++v) sums[v][part] += patches[v][i] * taps;
+                    }
                     next += layer.outputs;
-                    for (int v = 0; v < kVoxels; ++v) sums[v] += patches[v][i] * taps;
                 }
             }
             float totals[kVoxels][kLanes];
-            for (int v = 0; v < kVoxels; ++v) std::memcpy(totals[v], &sums[v], sizeof taps);
+            std::memcpy(totals, sums, sizeof totals);
             for (int v = 0; v < std::min(kVoxels, count - first); ++v) {
                 float* voxel = out + std::size_t(first + v) * layer.outputs + channel;
                 for (int lane = 0; lane < kLanes; ++lane) {
@@ -42,6 +50,14 @@ void sum_patches(Convolution layer, const float* padded, std::size_t row, std::s
             }
         }
     }
+}
+
+template <typename Vector>
+void sum_on_this_cpu(Convolution layer, const float* padded, std::size_t row, std::size_t plane,
+                     const std::vector<std::size_t>& corners, const float* kernel,
+                     const float* bias, float* out) {
+    vectorised<sum_patches<Vector>>(layer, padded, row, plane, corners.data(),
+                                    static_cast<int>(corners.size()), kernel, bias, out);
 }
 
 }  // namespace
@@ -64,8 +80,11 @@ void convolve_relu(Convolution layer, const float* image, const float* kernel, c
             }
         }
     }
-    vectorised<sum_patches>(layer, padded.data(), row, plane, corners.data(),
-                            static_cast<int>(corners.size()), kernel, bias, out);
+    const std::string_view set = instruction_set();
+    const auto sum = set == "AVX-512" ? sum_on_this_cpu<Floats16>
+                     : set == "AVX2"  ? sum_on_this_cpu<Floats8>
+                                      : sum_on_this_cpu<Floats4>;
+    sum(layer, padded.data(), row, plane, corners, kernel, bias, out);
 }
 
 }  // namespace tcd
