@@ -26,13 +26,12 @@ MAX_SIZE_CHANGE = 0.05
 MAX_NOISE_RATIO = 1.5
 LEAST_GRAIN = 0.004
 MAX_RISE = 1.35  # Of the striatum's ratio plus a half. Noise seldom gives over 1.25.
-SAME_IMAGE = "This is the same image as the first scan."
 
 
 def compare_heads(first: Head, later: Head, overview: Overview) -> tuple[Head, list[str]]:
     """The later head, resampled from its `overview` to lie as the first does, and the flags."""
     if np.allclose(first.uptake, later.uptake, atol=1e-3):
-        return later, [SAME_IMAGE]
+        return later, ["This is the same image as the first scan."]
     aligner, image = Aligner(_seen(first)), _seen(later)
     match, mirrored = aligner(image), aligner(image[..., ::-1])
     motion, misses, _ = match

@@ -16,6 +16,7 @@ MIN_CENTRAL_GAIN = 0.88
 CLEARLY_DOPAMINERGIC = 3  # Log odds.
 USUAL_TURN = 45
 USUAL_SIZES = (0.58, 1.3)  # Along each axis.
+MIDDLE_SIZE = 0.87  # Their geometric mean. The axis furthest from it is the one checked.
 MIN_SOUND_SHARE = 0.6
 MAX_GRAIN = 0.09  # About twice what a camera gives.
 MAX_PLATEAU_ML = 0.5
@@ -35,10 +36,8 @@ def grain(head: Head, seen: np.ndarray) -> Image:
 
 def scan_flags(scan: Scan, placement: Placement, head: Head, core: Image) -> list[str]:
     blur, gain = blur_mm(placement), np.exp(placement.judgement.log_central_gain)
-    size, sound = (
-        max(placement.sizes, key=lambda size: abs(np.log(size / 0.87))),
-        head.reference.sound_share,
-    )
+    size = max(placement.sizes, key=lambda along: abs(np.log(along / MIDDLE_SIZE)))
+    sound = head.reference.sound_share
     spike = (core[BOX] / np.maximum(ndimage.uniform_filter(core[BOX], 3), 1.5)).max()
     peak = scan.values.max()
     plateau_ml = np.count_nonzero(scan.values == peak) * abs(np.linalg.det(scan.affine)) / 1000
