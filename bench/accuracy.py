@@ -1,99 +1,121 @@
-"""The accuracy study, on simulated patients: `python bench/accuracy.py OUT`.
+"""The accuracy study, on cohorts that `bench.real_download` and `prepare` have made.
 
-For each of three seeds it trains `tiny` on 212 patients, then scores their test patients and 212
-new ones. Three more cohorts have no dose effect. The noise floor comes from repeat scans.
+`python -m bench.accuracy forecasts COHORT NEW_COHORT OUT` trains `tiny` with three seeds, each on a
+split of its own, and scores every patient of the second cohort. `floor` measures a cohort's noise
+floor with repeat scans. `associations` fits level 1 alone to each of some cohorts, and `rates` to
+many whose ratios are simulated without images.
 """
 
-import sys
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import typer
 
 import tcd_fast
-from tcd_fast.cohort.stored import Cohort
-from tcd_fast.evaluation.metrics import image_metrics
-from tcd_fast.formats import grid
-from tcd_fast.formats.nifti import slab_image
+from bench.real_download import draw_subject
+from tcd_fast.choices import DoseTiming
+from tcd_fast.cohort.readings import Readings
+from tcd_fast.cohort.stored import Cohort, assign_splits
+from tcd_fast.evaluation.metrics import mean_squared_error
+from tcd_fast.evaluation.summary import Metrics
 from tcd_fast.imaging.visit import load_visit
 from tcd_fast.runtime.threads import map_ahead
-from tcd_fast.simulator.camera import acquire
-from tcd_fast.simulator.download import draw_subject, simulate
+from tcd_fast.simulator.patient import Study
+from tcd_fast.training.progression import fit_progression
+from tests.support.models import simulated_readings
 
-PATIENTS = 212
-SEEDS, NEW_SEED, NULL_SEEDS = (0, 1, 2), 3, (4, 5, 6)
-
-
-def make_cohort(folder, seed, dose_effect=1):
-    simulate(folder / "download", PATIENTS, seed=seed, dose_effect=dose_effect)
-    tcd_fast.prepare(folder / "download", folder / "cohort")
-    return folder / "cohort"
+app = typer.Typer()
 
 
-def noise_floor(folder):
-    """The errors, over copying's, of a forecast that knew the true binding at month 12.
-
-    A second scan of that day differs from the first by twice the variance of either.
-    """
-    cohort = Cohort.load(folder / "cohort")
-
-    def errors(index):
-        subject, followup = cohort.manifest.members[index].subject, cohort.arrays.followup[index]
-        patient, setting, _ = draw_subject(int(subject), 1)
-        again = acquire(setting, patient.binding[1], np.random.default_rng(index))
-        screening = load_visit(min((folder / f"download/PPMI/{subject}").rglob("*.dcm")))
-        image = slab_image(again, grid.centred_affine(grid.AXES, grid.SHAPE), "")
-        ratios = screening.regions.ratios
-        return [
-            (
-                image_metrics(slab, followup.astype("f"), screening.weights, 5)[2].mean(),
-                np.abs(ratios(slab) - ratios(followup))[:4].mean(),
-            )
-            for slab in (load_visit(image, screening.baseline).core, screening.core)
-        ]
-
-    repeat, copy = np.sum(list(map_ahead(errors, range(PATIENTS))), 0)
-    return repeat / copy / [2, np.sqrt(2)]
+def resplit(cohort, seed):
+    members = cohort.manifest.members
+    splits = assign_splits([member.subject for member in members], seed)
+    members = [member.model_copy(update={"split": splits[member.subject]}) for member in members]
+    return Cohort.build(members, cohort.patients, seed, True)
 
 
 def figures(metrics):
-    expected, linear = metrics.methods["expected"], metrics.methods["linear"]
-    return {
-        **{f"{name} MSE / copy": m.over_copy["mse"].value for name, m in metrics.methods.items()},
-        "expected MSE / linear": expected.mse / linear.mse,
-        "regions' error / copy": expected.over_copy["sbr_error"].value,
-        "striatum's error / copy": expected.over_copy["striatum_error"].value,
-        "coverage": metrics.coverage["regions"].value,
-        "forecast % per 100 mg": 100 * metrics.forecast_dose_slope,
-    }
+    found = {f"{name} MSE / copy": m.over_copy["mse"].value for name, m in metrics.methods.items()}
+    found |= {f"draw's {name}": ratio.value for name, ratio in metrics.draw_over_truth.items()}
+    found["draws with their own noise"] = metrics.draws_with_own_noise.value
+    for row in metrics.horizons:
+        own = {"patients": row.patients, "coverage": row.coverage.value}
+        own["draws' coverage"] = row.draw_coverage.value
+        own |= {f"MSE / {name}": ratio.value for name, ratio in row.mse_over.items()}
+        for metric in ("sbr_error", "change_error", "crps"):
+            own |= {f"{metric} {name}": value for name, value in getattr(row, metric).items()}
+        found |= {f"month {row.months} from {row.scans}: {name}": v for name, v in own.items()}
+    return found
 
 
-def main(out):
-    new = make_cohort(out / "new", NEW_SEED)
-    print("Noise floor over copying: MSE {:.3f}, regions {:.3f}".format(*noise_floor(out / "new")))
-    scores = {"test": [], "new": []}
-    for seed in SEEDS:
-        folder = out / f"seed-{seed}"
-        tcd_fast.train(make_cohort(folder, seed), folder / "run", preset="tiny", seed=seed)
-        test = tcd_fast.evaluate(folder / "run", folder / "cohort", folder / "test")
-        # Draws are judged on the test patients alone, to save time.
-        metrics = tcd_fast.evaluate(folder / "run", new, folder / "new", all_unseen=True, steps=1)
-        textures = {name: ratio.value for name, ratio in test.draw_over_truth.items()}
-        scores["test"].append(figures(test) | textures)
-        scores["new"].append({k: v for k, v in figures(metrics).items() if "draw" not in k})
-        print(f"Seed {seed}: {test.verdict}\n{metrics.verdict}", flush=True)
-        print(metrics.dose_association)
-    for name, rows in scores.items():
-        print(f"\n{name} patients: each seed, then the mean")
-        for figure in rows[0]:
-            values = [row[figure] for row in rows]
-            print(f"{figure:26}", *(f"{value:7.3f}" for value in (*values, np.mean(values))))
-    for seed in NULL_SEEDS:
-        # The association is fitted before the U-Net, so the length of training has no bearing.
-        folder = out / f"no-effect-{seed}"
-        tcd_fast.train(make_cohort(folder, seed, 0), folder / "run", preset="tiny", max_steps=20)
-        metrics = tcd_fast.evaluate(folder / "run", folder / "cohort", folder / "test", steps=1)
-        print(f"No effect, seed {seed}: {metrics.dose_association} {metrics.verdict}", flush=True)
+@app.command()
+def forecasts(cohort: Path, new: Path, out: Path, seed: list[int] = (0, 1, 2)):
+    """A seed that is already in OUT is not run again."""
+    columns = defaultdict(list)
+    for each in seed:
+        folder = out / f"seed-{each}"
+        if not folder.exists():
+            (folder / "cohort").mkdir(parents=True)
+            resplit(Cohort.load(cohort), each).save(folder / "cohort")
+            started = time.monotonic()
+            tcd_fast.train(folder / "cohort", folder / "run", preset="tiny", seed=each)
+            print(f"Seed {each} trained in {time.monotonic() - started:.0f} s", flush=True)
+            tcd_fast.evaluate(folder / "run", new, folder / "new", all_unseen=True)
+        metrics = Metrics.model_validate_json((folder / "new/metrics.json").read_bytes())
+        print(metrics.verdict, *metrics.dose_associations, sep="\n", flush=True)
+        for name, value in figures(metrics).items():
+            columns[name].append(value)
+    for name, values in columns.items():
+        print(f"{name:44}", *(f"{value:8.3f}" for value in (*values, np.mean(values))))
+
+
+@app.command()
+def floor(cohort: Path, heads: list[Path], patients: int = 212):
+    """The MSE, over copying's, of a forecast that knew the true binding at month 12.
+
+    A second scan of that visit differs from the first by twice the variance of either.
+    """
+    data = Cohort.load(cohort)
+
+    def errors(index):
+        subject, patient = int(data.manifest.members[index].subject), data.patients[index]
+        scan, followup = draw_subject(subject, heads)[2], patient.cores[1]
+        screening = load_visit(scan(0, np.random.default_rng([subject, 1, 0]))[0])
+        again = load_visit(scan(1, np.random.default_rng([subject, 2]))[0], screening.baseline)
+        slabs = again.core, patient.cores[0]
+        return [mean_squared_error(slab, followup, patient.weights, 5) for slab in slabs]
+
+    repeat, copy = np.sum(list(map_ahead(errors, range(patients))), 0)
+    print(f"Noise floor over copying: {repeat / copy / 2:.3f}")
+
+
+@app.command()
+def associations(cohorts: list[Path]):
+    for folder in cohorts:
+        cohort = Cohort.load(folder)
+        readings = list(map_ahead(Readings.of, cohort.patients))
+        for seed in range(3):
+            training = [readings[index] for index in resplit(cohort, seed).indices("train")]
+            print(f"{folder.name}, split {seed}:", *fit_progression(training).associations)
+
+
+@app.command()
+def rates(repeats: int = 40):
+    for severity in (False, True):
+        for effect, timing in [(0, DoseTiming.cumulative), *((1, timing) for timing in DoseTiming)]:
+            study = Study(dose_effect=effect, dose_timing=timing, doses_follow_severity=severity)
+            slopes = [
+                [each.found * each.slope for each in fit_progression(patients).associations]
+                for patients in (list(simulated_readings(study, 148, n)) for n in range(repeats))
+            ]
+            print(f"Planted: {timing if effect else 'none'}; doses follow severity: {severity}")
+            for name, own in zip(DoseTiming, np.transpose(slopes), strict=True):
+                found = own[own != 0]
+                extent = f", {found.min():+.1%} to {found.max():+.1%}" if len(found) else ""
+                print(f"  {name}: found in {len(found)} of {repeats}{extent}", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    app()

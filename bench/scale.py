@@ -1,6 +1,6 @@
 """Time and peak memory at the paper's cohort and at ten times it: `python bench/scale.py OUT`.
 
-The patients are simulated, and take 14 GB of disk. Training is one epoch of `tiny`.
+The patients are simulated, and take 16 GB of disk. Training is one epoch of `tiny`.
 """
 
 import sys
@@ -15,7 +15,7 @@ def main(out):
     for patients in (212, 2120):
         folder = out / str(patients)
         simulate(download := folder / "download", patients)
-        (epoch := folder / "epoch.toml").write_text("[training]\nepochs = 1\nmax_steps = 10000")
+        (epoch := folder / "epoch.toml").write_text("[training]\nepochs = 1\n[anatomy]\nepochs = 1")
         steps = {
             "cohort": ["prepare", download],
             "run": ["train", folder / "cohort", "--preset", "tiny", "--config", epoch],

@@ -58,13 +58,13 @@ def runs(cohort: Path, out: Path, sizes: list[int] = (3, 6, 8, 9, 14, 28), repea
         splits = assign_splits([member.subject for member in members], 0)
         members = [m.model_copy(update={"split": splits[m.subject]}) for m in members]
         folder.mkdir(parents=True)
-        Cohort.build(members, whole.arrays[indices], 0, True).save(folder)
+        Cohort.build(members, [whole.patients[index] for index in indices], 0, True).save(folder)
         return folder
 
     for size in sizes:
         rows = []
         for repeat in range(repeats):
-            order, folder = rng.permutation(len(whole.arrays)).tolist(), out / f"{size}-{repeat}"
+            order, folder = rng.permutation(len(whole.patients)).tolist(), out / f"{size}-{repeat}"
             tcd_fast.train(part(order[:size], folder / "few"), folder / "run", preset="tiny")
             new = part(order[-60:], folder / "new")
             found = tcd_fast.evaluate(folder / "run", new, folder / "out", all_unseen=True, steps=1)

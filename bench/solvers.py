@@ -8,26 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
+import tcd_fast
 from tcd_fast.cohort.stored import Cohort
-from tcd_fast.forecast.predictor import Predictor, Settings
-from tcd_fast.model.run import Run
-from tcd_fast.runtime.device import choose
+from tcd_fast.forecast.predictor import Question, Wanted
+from tcd_fast.forecast.settings import Settings
 
-STEPS = {"ddim": (50, 250), "dpmpp": (15, 20, 25, 30, 35, 40, 45, 50)}
+STEPS = {"ddim": (4, 50, 250), "dpmpp": (4, 10, 20, 30, 40, 45, 50)}
 
 
 def main(run_folder, cohort_folder):
-    test = Cohort.load(cohort_folder).split("test")
-    predictor = Predictor(Run.load(run_folder).model, choose())
+    known = [patient.first(1) for patient in Cohort.load(cohort_folder).split("test")[:2]]
+    predictor = tcd_fast.load_run(run_folder).predictor
+    prospects = predictor.prospects([Question(patient, [patient.ahead], "") for patient in known])
+    wanted = [Wanted(prospect, 12, str(number)) for number, (prospect,) in enumerate(prospects)]
 
     def draws(solver, steps):
         return np.stack(
-            [
-                f.draws
-                for f in predictor(
-                    test[:2].conditioning, ["0", "1"], Settings(steps, solver=solver)
-                )
-            ]
+            [each.draws for each in predictor.images(wanted, Settings(steps, solver=solver))]
         )
 
     solution = draws("ddim", 1000)

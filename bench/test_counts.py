@@ -15,7 +15,7 @@ from bench.support.harness import OURS
 from bench.training.test_diffusion import random_batch
 from tcd_fast.forecast.sampler import Step
 from tcd_fast.model.config import PAPER
-from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.one_year import OneYearModel
 from tcd_kernels import use_backend
 from tests.support.diffusers_unet import ddim_scheduler
 from tests.support.launches import Launching
@@ -59,7 +59,7 @@ class Counting(Launching):
 @pytest.mark.parametrize("implementation", [OURS, peer.EAGER])
 @pytest.mark.parametrize("training", [False, True])
 def test_counts(results, training, implementation):
-    model = Forecaster(PAPER)
+    model = OneYearModel(PAPER)
     network = model.place("meta") if implementation == OURS else peer.Peer(model).to("meta")
     inputs = random_batch(model, 16 if training else 14, "meta")
     x, _, timesteps, conditions, treatment, _ = inputs

@@ -1,9 +1,14 @@
 """The names and bounds that options take, kept apart so that help imports nothing heavy."""
 
+from collections.abc import Sequence
 from enum import StrEnum
+from numbers import Real
+
+from tcd_fast.errors import InputError
 
 TIMESTEPS = 1000
 MAX_DRAWS = 1000
+MAX_HORIZON = 60  # Months.
 MAX_SEED = 2**32 - 1
 MAX_SUBJECTS = 99_999  # The most patients that one call simulates.
 
@@ -22,3 +27,16 @@ class Solver(StrEnum):
 class RuleName(StrEnum):
     default = "default"
     ppmi = "ppmi"
+
+
+class DoseTiming(StrEnum):
+    cumulative = "cumulative"  # All doses since the first scan.
+    recent = "recent"  # Those of the last three months before a scan.
+
+
+def check_months(months: Sequence[object]) -> tuple[int, ...]:
+    """Horizons, in rising order and each once."""
+    valid = [m for m in months if isinstance(m, Real) and m in range(MAX_HORIZON + 1)]
+    if not months or len(valid) < len(months):
+        raise InputError(f"must be whole numbers of months from 0 to {MAX_HORIZON}")
+    return tuple(sorted({int(float(month)) for month in valid}))

@@ -12,6 +12,7 @@ from hypothesis import settings
 import tcd_fast
 from tcd_fast.cohort.stored import Cohort
 from tcd_fast.simulator.download import simulate
+from tcd_fast.simulator.patient import Study
 from tcd_kernels import use_backend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -48,8 +49,9 @@ def heads():
 
 @pytest.fixture(scope="session")
 def download(tmp_path_factory):
+    """Each patient has two scans."""
     folder = tmp_path_factory.mktemp("download")
-    simulate(folder, 14)
+    simulate(folder, 14, study=Study(visits=(12,)))
     return folder
 
 
@@ -73,11 +75,38 @@ def cohort(cohort_folder):
 @pytest.fixture(scope="session")
 def run_folder(cohort_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    settings = {"preset": "tiny", "config": {"sampling_steps": 3}, "device": "cpu"}
-    tcd_fast.train(cohort_folder, folder, max_steps=30, batch_size=4, **settings)
+    tcd_fast.train(cohort_folder, folder, preset="tiny", max_steps=30, batch_size=4, device="cpu")
     return folder
 
 
 @pytest.fixture(scope="session")
 def model(run_folder):
     return tcd_fast.load_run(run_folder, "cpu")
+
+
+@pytest.fixture(scope="session")
+def one_year_model(cohort_folder, tmp_path_factory):
+    from tests.support.models import ANCHORED
+
+    folder, config = tmp_path_factory.mktemp("one-year"), ANCHORED.model_dump()
+    tcd_fast.train(cohort_folder, folder, config=config, max_steps=30, batch_size=4, device="cpu")
+    return tcd_fast.load_run(folder, "cpu")
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """A download with scans at months 0, 12, 24 and 48, its cohort, and a run."""
+    folder = tmp_path_factory.mktemp("study")
+    simulate(folder / "download", 14, seed=2, study=Study(dropout=0))
+    rows = (f"{1_100_001 + n},{20 + n % 5},{'AB'[n % 2]}" for n in range(14))
+    (folder / "extra.csv").write_text("\n".join(["PATNO,UPDRS III,Site", *rows]))
+    tcd_fast.prepare(folder / "download", folder / "cohort", covariates=folder / "extra.csv")
+    tcd_fast.train(
+        folder / "cohort", folder / "run", preset="tiny", max_steps=20, batch_size=4, device="cpu"
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def study_model(study):
+    return tcd_fast.load_run(study / "run", "cpu")

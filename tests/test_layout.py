@@ -25,7 +25,8 @@ LAYERS = [  # A module may import those of its own folder, and of any line below
     {"formats"},
     {"runtime"},
     {"store"},
-    {"errors", "choices", "_native"},
+    {"choices"},
+    {"errors", "_native"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 IMPORTERS = ("import_module", "__import__")

@@ -39,7 +39,7 @@ def test_help(results):
 @pytest.mark.slow
 def test_prepare(time_command, folder):
     out = time_command("prepare, 212 patients", "prepare", folder / "download")
-    assert len(Cohort.load(out).arrays) == 212
+    assert len(Cohort.load(out).patients) == 212
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import torch
 from bench.support import peer, runtimes
 from bench.support.harness import DEVICE, GPU, OURS, case, time_by_kernel
 from tcd_fast.evaluation.doctor import random_model, relative_error
-from tcd_fast.forecast.predictor import Predictor
+from tcd_fast.forecast.drawer import fast_drawer
 from tcd_fast.forecast.sampler import Sampler
 from tcd_fast.forecast.solvers import ddim, dpmpp
 from tcd_fast.model.config import PRESETS
@@ -28,7 +28,7 @@ def inputs(model, patients, slices):
         return torch.stack([torch.randn(shape, generator=row) for row in rows]).to(DEVICE)
 
     images = random(0, patients * slices, 1 + model.coding.plane_count, *model.config.canvas)
-    treatment = random(1, patients, model.config.treatment.latent)
+    treatment = random(1, patients, model.code_size)
     return images[:, :1].contiguous(), images[:, 1:].contiguous(), treatment
 
 
@@ -61,9 +61,9 @@ def test_ddim(measure, preset, patients, slices, steps, implementation):
     flops = peer.flops_per_slice(model) * patients * slices * steps
     if implementation != OURS:
         network = peer_network(model, implementation, slices)
-    predictor = Predictor(model, DEVICE)
+    drawer = fast_drawer(model, DEVICE)
     noise, conditions, treatment = inputs(model, patients, slices)
-    at_once = predictor.slabs  # The peers get the same batches.
+    at_once = drawer.slabs  # The peers get the same batches.
     splits = (
         noise.split(at_once * slices),
         conditions.split(at_once * slices),
@@ -73,7 +73,7 @@ def test_ddim(measure, preset, patients, slices, steps, implementation):
 
     def solve(batch, steps):
         if implementation == OURS:
-            return predictor.sampler(*batch, ddim(steps))
+            return drawer.sampler(*batch, ddim(steps))
         return peer.sample(network, *batch, steps)
 
     error = relative_error(solve(batches[0], CHECKED_STEPS)[:1], exact_first_slice(preset))
@@ -97,7 +97,7 @@ def test_a_draw_of_equal_quality(measure, implementation):
     model = random_model(PRESETS[preset])
     arguments = inputs(model, 1, 14)
     if implementation == OURS:
-        draw = functools.partial(Predictor(model, DEVICE).sampler, *arguments, dpmpp(50))
+        draw = functools.partial(fast_drawer(model, DEVICE).sampler, *arguments, dpmpp(50))
     else:
         draw = functools.partial(peer.sample, peer_network(model, implementation), *arguments, 250)
     assert draw().isfinite().all()

@@ -19,15 +19,12 @@ class Peer(torch.nn.Module):
 
     def __init__(self, model):
         super().__init__()
-        self.config = model.config
+        self.config, self.code_size = model.config, model.code_size
         self.unet = as_diffusers(model.unet, model.config.unet)
         self.condition = copy.deepcopy(model.unet.condition)
         self.levels = torch.nn.Buffer(model.levels.clone())
 
     def forward(self, noisy, timesteps, conditions, treatment):
-        if self.config.anchored:
-            alpha = self.levels[timesteps, :1]
-            noisy, treatment = noisy * alpha[..., None, None], treatment * alpha
         dtype, patch = self.unet.dtype, self.config.unet.patch
         images = torch.cat([noisy, conditions], 1).to(dtype)
         images = F.pixel_unshuffle(images, patch) if patch > 1 else images
@@ -47,7 +44,7 @@ def flops_per_slice(model):
     peer = Peer(model).to("meta")
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         images = torch.empty(1, 1 + model.coding.plane_count, *model.config.canvas)
-        treatment = torch.empty(1, model.config.treatment.latent)
+        treatment = torch.empty(1, model.code_size)
         peer(images[:, :1], torch.zeros(1, dtype=torch.int64), images[:, 1:], treatment)
     return counter.get_total_flops()
 

@@ -46,7 +46,7 @@ def exported(network, runtime, slices):
         torch.zeros(slices, 1, *config.canvas),
         torch.zeros(slices, dtype=torch.int64),
         torch.zeros(slices, planes, *config.canvas),
-        torch.zeros(slices, config.treatment.latent),
+        torch.zeros(slices, network.code_size),
     )
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "unet.onnx"))

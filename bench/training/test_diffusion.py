@@ -8,11 +8,15 @@ import torch
 
 from bench.support import peer
 from bench.support.harness import DEVICE, GPU, OURS, time_by_kernel
-from tcd_fast.cohort.stored import Arrays
+from tcd_fast.cohort.readings import Readings
+from tcd_fast.cohort.visits import as_history
 from tcd_fast.evaluation.doctor import random_model, relative_error
 from tcd_fast.model.config import PRESETS
 from tcd_fast.runtime.graphs import capturer_for
+from tcd_fast.simulator.example import example_patient
 from tcd_fast.training.diffusion import DiffusionStage
+from tcd_fast.training.progression import fit_progression
+from tcd_fast.training.residuals import Residuals
 from tcd_fast.training.slices import Slices
 
 CASES = [("paper", 16)] if GPU else [("paper", 1), ("tiny", 16)]
@@ -24,15 +28,19 @@ def random_batch(model, size, device=DEVICE):
     torch.manual_seed(0)
     clean, noise, weights = torch.rand(3, size, 1, *model.config.canvas, device=device).unbind()
     conditions = torch.randn(size, model.coding.plane_count, *model.config.canvas, device=device)
-    treatment = torch.randn(size, model.config.treatment.latent, device=device)
+    treatment = torch.randn(size, model.code_size, device=device)
     return clean, noise, torch.randint(1000, (size,), device=device), conditions, treatment, weights
 
 
 def our_trainer(model):
-    arrays = Arrays.empty(8)
-    for array in vars(arrays).values():
-        array[:] = np.random.default_rng(0).uniform(0.4, 2, array.shape)
-    data = Slices.of(arrays, DEVICE)
+    visit, doses = example_patient()
+    patients = [as_history({0: visit, 365: visit}, doses, {}, np.float16)] * 8
+    if model.config.has_two_levels:
+        readings = list(map(Readings.of, patients))
+        model.progression = fit_progression(readings, iterations=0)
+        data = Residuals(model, patients, readings)
+    else:
+        data = Slices(model, patients)
     return DiffusionStage(model, data, 1000, capturer_for(DEVICE))
 
 

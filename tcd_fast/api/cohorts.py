@@ -8,7 +8,7 @@ from tcd_fast.api.arguments import PathLike, Progress, as_path, as_paths, silent
 from tcd_fast.cohort.patients import LeftOut
 from tcd_fast.cohort.preparation import build_cohort, write_lists
 from tcd_fast.cohort.selection import Criteria, select_patients
-from tcd_fast.cohort.stored import PATIENT_BYTES, CohortManifest, Member
+from tcd_fast.cohort.stored import SCAN_BYTES, CohortManifest, Member
 from tcd_fast.report.quality import write_quality
 from tcd_fast.runtime.capacity import require_disk
 from tcd_fast.store.folders import staged
@@ -16,7 +16,7 @@ from tcd_fast.store.folders import staged
 
 @dataclass(frozen=True)
 class Prepared:
-    members: list[Member]  # Each with `subject`, `split`, `interval_days` and `flags`.
+    members: list[Member]  # Each with `subject`, `split`, `days`, `covariates` and `flags`.
     left_out: list[LeftOut]  # Each with `subject` and `reason`.
     funnel: list[tuple[int, str]]  # From scans found to patients kept; drops are negative.
     notes: list[str]  # What was given and not used.
@@ -32,18 +32,20 @@ def prepare(
     keep_untreated: bool = False,
     collection: PathLike | None = None,
     groups: str | Sequence[str] = (),
+    covariates: PathLike | None = None,
     seed: int = 0,
     on_progress: Progress = silent,
 ) -> Prepared:
-    """Write a cohort to the new folder `out`, from PPMI folders and zips or tables of pairs."""
+    """Write a cohort to the new folder `out`, from PPMI folders and zips or tables of scans."""
     folder = Path(out)
     names = (groups,) if isinstance(groups, str) else tuple(groups)
     criteria = Criteria(
         as_path(ledd), rule, as_path(drugs), keep_untreated, as_path(collection), names
     )
     with staged(folder, last=CohortManifest.path(folder).name) as staging:
-        selection = select_patients(as_paths(sources), criteria)
-        require_disk(staging, PATIENT_BYTES * len(selection.pairs), "free some")
+        selection = select_patients(as_paths(sources), criteria, as_path(covariates))
+        scans = sum(len(patient.scans) for patient in selection.patients)
+        require_disk(staging, SCAN_BYTES * scans, "free some")
         cohort, selection = build_cohort(selection, seed, on_progress)
         write_lists(staging, folder, selection, cohort)
         write_quality(staging, cohort, selection)

@@ -14,11 +14,12 @@ def free_folder() -> Path:
     return next(path for path in map(Path, names) if not path.exists())
 
 
-def typical_patient(cohort: Path) -> tuple[str, Path, Doses]:
-    """The subject, scan and doses of the test patient whose total dose is the median."""
+def typical_patient(cohort: Path) -> tuple[str, Path, Doses, list[str]]:
+    """The subject, scan, doses and covariates of the test patient whose total dose is the median."""
     rows = read_patients(cohort / TEST_TABLE, ["scan"])
     row = sorted(rows, key=lambda row: sum(row_doses(row)))[len(rows) // 2]
-    return row.text("subject"), row.path("scan"), row_doses(row)
+    covariates = [f"{name}={row.text(name)}" for name in ("age", "sex")]
+    return row.text("subject"), row.path("scan"), row_doses(row), covariates
 
 
 def write_overview(out: Path) -> Path:

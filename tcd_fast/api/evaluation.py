@@ -7,13 +7,22 @@ from tcd_fast.api.models import Model, load_run
 from tcd_fast.cohort.stored import Cohort
 from tcd_fast.errors import naming
 from tcd_fast.evaluation.baselines import BASELINES_FILE, Baselines
-from tcd_fast.evaluation.scoring import Scored, Scores, choose_patients, score_patients
+from tcd_fast.evaluation.horizons import VisitScores, score_visits
+from tcd_fast.evaluation.ratio_baselines import RATIO_BASELINES_FILE, RatioBaselines
+from tcd_fast.evaluation.scoring import (
+    Forecasted,
+    Scores,
+    choose_patients,
+    forecast_patients,
+    score_year,
+)
 from tcd_fast.evaluation.summary import Metrics, summarise
 from tcd_fast.report.evaluation import METRICS_FILE, page_name, write_evaluation
 from tcd_fast.report.patient import write_patient
 from tcd_fast.runtime.device import working_on
 from tcd_fast.runtime.threads import map_ahead
 from tcd_fast.store.folders import staged
+from tcd_fast.store.manifest import reading_stored
 from tcd_fast.store.tensors import load_weights
 
 BY_ID_ALONE = "Here it knows its own patients by id alone, so one who was renamed counts as new."
@@ -37,32 +46,44 @@ def evaluate(
     """
     model = run if isinstance(run, Model) else load_run(run)
     trained, settings = model.run, model.settings(1, steps, solver, seed)
-    data = Cohort.load(Path(cohort))
+    data, config = Cohort.load(Path(cohort)), trained.manifest.config
     with naming(cohort):
         patients, passed_over = choose_patients(trained.manifest, data, all_unseen)
     simulated = trained.manifest.simulated or data.manifest.simulated
 
-    def write(patient: Scored) -> Scores:
-        subject = patient.scores.subject
-        write_patient(
-            staging / page_name(subject),
-            trained,
-            subject,
-            {"": patient.prediction},
-            followup=patient.followup,
-            simulated=simulated,
+    def score(patient: Forecasted) -> tuple[Scores | None, list[VisitScores]]:
+        subject, yearly = patient.member.subject, patient.yearly
+        visits = list(
+            score_visits(subject, patient.patient, patient.prospects, on_ratios, config, seed)
         )
-        return patient.scores
+        if not yearly:
+            return None, visits
+        page, shown = staging / page_name(subject), {"": [yearly.prediction]}
+        write_patient(
+            page, trained, subject, shown, followup=yearly.pair.latest, simulated=simulated
+        )
+        return score_year(patient, yearly, baselines, config.max_ratio), visits
 
     with staged(Path(out), last=METRICS_FILE) as staging, working_on(model.device):
         baselines = load_weights(Baselines(), model.folder / BASELINES_FILE)
-        scored = score_patients(
-            trained, model.predictor, baselines, data, patients, settings, on_progress
-        )
-        scores = list(map_ahead(write, scored))
-        metrics = summarise(trained, scores, passed_over, simulated)
+        on_ratios = _ratio_baselines(model)
+        forecasts = forecast_patients(model.predictor, data, patients, settings, on_progress)
+        scored = list(map_ahead(score, forecasts))
+        scores, visits = [s for s, _ in scored if s], [v for _, own in scored for v in own]
+        metrics = summarise(trained, scores, visits, passed_over, simulated)
         mismatch = trained.manifest.mismatch(data.manifest.preprocessing)
         known = [BY_ID_ALONE] * bool(mismatch)
         metrics.verdict = " ".join([*mismatch, *known, metrics.verdict])
         write_evaluation(staging, metrics, scores)
     return metrics
+
+
+def _ratio_baselines(model: Model) -> RatioBaselines | None:
+    """A run that an earlier release finished has none."""
+    if (
+        not (path := model.folder / RATIO_BASELINES_FILE).exists()
+        and not model.predictor.two_levels
+    ):
+        return None
+    with reading_stored(path):
+        return RatioBaselines.model_validate_json(path.read_bytes())

@@ -11,14 +11,14 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ValidationError
 
-from tcd_fast.cohort.visits import load_scan
 from tcd_fast.errors import InputError, naming
-from tcd_fast.forecast.batch import Loaded, PatientForecast
+from tcd_fast.forecast.batch import Loaded, PatientForecast, load_patient
 from tcd_fast.forecast.output import write_images
-from tcd_fast.forecast.predictor import Images, Settings
+from tcd_fast.forecast.prediction import Prediction
+from tcd_fast.forecast.predictor import Images
 from tcd_fast.forecast.requests import Request
+from tcd_fast.forecast.settings import Settings
 from tcd_fast.formats.subjects import subject_folder
-from tcd_fast.imaging.visit import Visit
 from tcd_fast.model.run import Run
 from tcd_fast.report.forecasts import TABLE_FILE, ForecastRow, write_result
 from tcd_fast.runtime.threads import map_ahead
@@ -73,22 +73,22 @@ def opened(out: Path, job: Job, requests: Sequence[Request]) -> Iterator[list[Fo
                 Job.path(out).unlink()
 
 
-def unload(out: Path, run: Run, patient: Loaded, scenario: str, images: Images) -> Images:
-    """Writes a scenario's images ahead of `deliver`, and keeps only the draw that is shown."""
-    (staging := out / STAGING / subject_folder(patient[0].subject)).mkdir(exist_ok=True)
-    write_images(staging, patient, scenario, images, run.manifest.simulated)
-    return replace(images, draws=images.draws[:1].copy())
+def unload(
+    out: Path, run: Run, settings: Settings, patient: Loaded, scenario: str, prediction: Prediction
+) -> Images:
+    """Writes a prediction's images ahead of `deliver`, and keeps only the draw that is shown."""
+    (staging := out / STAGING / subject_folder(patient.request.subject)).mkdir(exist_ok=True)
+    write_images(staging, patient, scenario, prediction, settings, run.manifest.simulated)
+    return replace(prediction.images, draws=prediction.images.draws[:1].copy())
 
 
-def deliver(out: Path, result: PatientForecast, run: Run) -> list[ForecastRow]:
+def deliver(out: Path, result: PatientForecast, run: Run, settings: Settings) -> list[ForecastRow]:
     """A patient's folder appears whole or not at all."""
-    name = subject_folder(result.request.subject)
+    name = subject_folder(result.patient.request.subject)
     (staging := out / STAGING / name).mkdir(exist_ok=True)
-    entries = write_result(staging, result, run)
+    entries = write_result(staging, result, run, settings)
     sizes = {path.name: path.stat().st_size for path in staging.iterdir()}
-    receipt = Receipt(
-        inputs=_inputs(result.request, result.screening), sizes=sizes, entries=entries
-    )
+    receipt = Receipt(inputs=_inputs(result.patient), sizes=sizes, entries=entries)
     (staging / RECEIPT_FILE).write_text(receipt.model_dump_json(), encoding="utf-8")
     if (out / name).exists():  # It had lost a file. Copying keeps whatever the user added.
         shutil.copytree(staging, out / name, dirs_exist_ok=True)
@@ -112,19 +112,21 @@ def _finished(out: Path, request: Request) -> list[ForecastRow]:
     with suppress(OSError, ValidationError):
         receipt = Receipt.model_validate_json((folder / RECEIPT_FILE).read_bytes())
         with naming(f"{folder}: already holds a forecast, whose scan cannot be checked"):
-            screening = load_scan(request.scan)
-        if receipt.inputs != _inputs(request, screening):
+            patient = load_patient(request)
+        if receipt.inputs != _inputs(patient):
             raise InputError(
-                f"{folder}: already holds a forecast from another scan, or other doses or"
-                " scenarios; remove it, or choose another --out"
+                f"{folder}: already holds a forecast from another scan, or other doses,"
+                " covariates or scenarios; remove it, or choose another --out"
             )
         if all((folder / name).stat().st_size == size for name, size in receipt.sizes.items()):
             return receipt.entries
     return []
 
 
-def _inputs(request: Request, screening: Visit) -> str:
-    digest = hashlib.sha256(repr(dict(request.regimens)).encode())
-    for array in (screening.values, screening.affine):
+def _inputs(patient: Loaded) -> str:
+    history = patient.history
+    facts = dict(patient.request.regimens), sorted(history.covariates.items())
+    digest = hashlib.sha256(repr(facts).encode())
+    for array in (history.scans, history.months, history.doses, patient.latest.affine):
         digest.update(array.tobytes())
     return digest.hexdigest()

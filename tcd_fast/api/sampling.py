@@ -1,6 +1,6 @@
 """Forecasts many patients into a folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -10,10 +10,13 @@ from tcd_fast.api import resume
 from tcd_fast.api.arguments import Progress, silent
 from tcd_fast.api.models import Model, load_run
 from tcd_fast.cohort.patients import LeftOut
-from tcd_fast.errors import InputError
+from tcd_fast.doses.course import parse_doses
+from tcd_fast.errors import InputError, naming
 from tcd_fast.forecast.batch import Loaded, PatientForecast, forecast_all, load_all
-from tcd_fast.forecast.predictor import SLAB_BYTES, Settings
-from tcd_fast.forecast.requests import Request, parse_scenarios, read_requests, single_request
+from tcd_fast.forecast.predictor import SLAB_BYTES
+from tcd_fast.forecast.requests import Request, parse_scenarios, read_covariates, read_requests
+from tcd_fast.forecast.settings import Settings
+from tcd_fast.formats.reader import default_subject
 from tcd_fast.model.association import Association
 from tcd_fast.model.run import WEIGHTS_FILE
 from tcd_fast.report.forecasts import ForecastRow, write_index
@@ -31,7 +34,7 @@ class Sampled:
     rows: list[ForecastRow]  # Those of forecasts.csv.
     asked: int  # How many patients were asked for.
     notes: list[str]  # What was given and not used.
-    association: Association | None  # Of dose with binding, among the run's training patients.
+    associations: list[Association]  # Of dose with binding, among the run's training patients.
 
     @property
     def failed(self) -> int:
@@ -51,20 +54,44 @@ def sample(
     steps: int | None = None,
     solver: str | None = None,
     seed: int = 0,
+    months: tuple[int, ...] | None = None,
+    covariates: Mapping[str, str] | None = None,
     on_progress: Progress = silent,
 ) -> Sampled:
     """Forecasts one `scan`, or a `batch` table. Doses and scenarios are written as in options."""
-    named = parse_scenarios(scenarios)
-    if batch and (scan, ledd, subject) == (None, None, None):
-        requests, notes = read_requests(batch, named)
-    elif scan and (ledd or named) and not batch:
-        requests, notes = [single_request(scan, subject, ledd, named)], []
-    else:
-        raise InputError("give either --scan with --ledd or --scenario, or --batch")
+    named = parse_scenarios(scenarios, any_length=bool(months))
+    if bool(scan) == bool(batch) or (batch and (covariates or (ledd, subject) != (None, None))):
+        raise InputError(
+            "give either --scan, with what is known of that patient, or --batch with all in its table"
+        )
+    with naming("--ledd"):
+        own = {} if ledd is None else {"": parse_doses(ledd, any_length=bool(months))}
     model = load_run(run)
-    settings = model.settings(draws, steps, solver, seed)
-    rows = write_forecasts(model, requests, out, settings, on_progress)
-    return Sampled(rows, len(requests), notes, model.run.association)
+    settings = model.settings(draws, steps, solver, seed, months)
+    if batch:
+        rows, notes = read_requests(batch, named, model.run.covariates)
+    else:
+        assert scan
+        known = read_covariates(covariates or {}, model.run.covariates)
+        name = default_subject(scan) if subject is None else subject
+        rows = [Request(name, {0: scan}, own | named or {"": ()}, covariates=known)]
+        unused = ", ".join(sorted(known.keys() - model.run.covariates))
+        notes = [f"the run was trained without {unused}, and makes no use of it"] * bool(unused)
+    entries = write_forecasts(
+        model, [_checked(model, row) for row in rows], out, settings, on_progress
+    )
+    return Sampled(entries, len(rows), notes, model.run.associations)
+
+
+def _checked(model: Model, row: Request | LeftOut) -> Request | LeftOut:
+    """Leaves out a patient whom this kind of model cannot forecast."""
+    if isinstance(row, Request):
+        try:
+            with naming(row.place):
+                model.predictor.check_patient(len(row.scans), list(row.regimens.values()))
+        except InputError as error:
+            return LeftOut(row.subject, str(error))
+    return row
 
 
 def write_forecasts(
@@ -86,7 +113,8 @@ def write_forecasts(
         entries = ranks.gather(held or [])
         finished = {entry.subject for entry in entries}
         remaining = [request for request in requests if request.subject not in finished]
-        images = (1 + settings.draws) * sum(len(request.regimens) for request in remaining)
+        images = len(settings.horizons) * (1 + settings.draws)
+        images *= sum(len(request.regimens) for request in remaining)
         require_disk(out, COMPRESSED * SLAB_BYTES * images, "ask for fewer draws")
         share = remaining[ranks.rank :: ranks.count]
         entries += ranks.gather(_forecast(model, share, out, settings, on_progress))
@@ -121,10 +149,10 @@ def _forecast(
     def write(result: PatientForecast | LeftOut) -> list[ForecastRow]:
         if isinstance(result, LeftOut):
             return [ForecastRow(result.subject, error=result.reason)]
-        return resume.deliver(out, result, model.run)
+        return resume.deliver(out, result, model.run, settings)
 
     burst = model.predictor.patients_at_once(settings)
-    unload = partial(resume.unload, out, model.run)
+    unload = partial(resume.unload, out, model.run, settings)
     results = forecast_all(model.predictor, model.run, readable(), settings, advance, unload)
     for written in map_ahead(write, results, burst):
         entries.extend(written)

@@ -9,28 +9,39 @@ import torch
 
 from tcd_fast.api.arguments import PathLike, Progress, silent
 from tcd_fast.choices import Preset
-from tcd_fast.cohort.stored import Arrays, Cohort
+from tcd_fast.cohort.history import History
+from tcd_fast.cohort.pairs import Pairs
+from tcd_fast.cohort.readings import Readings
+from tcd_fast.cohort.stored import Cohort
 from tcd_fast.errors import InputError, Stopped, naming
 from tcd_fast.evaluation.baselines import BASELINES_FILE, Baselines
 from tcd_fast.evaluation.calibration import calibrate
-from tcd_fast.forecast.predictor import Predictor
+from tcd_fast.evaluation.ratio_baselines import RATIO_BASELINES_FILE, RatioBaselines
+from tcd_fast.forecast.drawer import fast_drawer
 from tcd_fast.forecast.preview import preview
 from tcd_fast.formats import grid
 from tcd_fast.imaging.identity import share_a_scan
 from tcd_fast.model.config import PRESETS, Config
-from tcd_fast.model.run import CALIBRATION_FILE, WEIGHTS_FILE, Run, RunManifest, load_model
-from tcd_fast.report.training import write_progress
+from tcd_fast.model.run import (
+    CALIBRATION_FILE,
+    WEIGHTS_FILE,
+    Run,
+    RunManifest,
+    learned_from,
+    load_model,
+    usable,
+)
+from tcd_fast.report.training import write_preview, write_progress
 from tcd_fast.runtime import device as devices
-from tcd_fast.runtime.capacity import GB
 from tcd_fast.runtime.ranks import joined
+from tcd_fast.runtime.threads import map_ahead, one_blas_thread
 from tcd_fast.store.folders import claimed, write_whole
 from tcd_fast.store.tensors import save_tensors
-from tcd_fast.training import loop
+from tcd_fast.training import recipes
 from tcd_fast.training.checkpoint import CHECKPOINT_FILE
-from tcd_fast.training.plan import Plan, expected_seconds, require_room
+from tcd_fast.training.loop import Loop
+from tcd_fast.training.plan import Plan, make_plan, require_room
 from tcd_fast.training.status import Status
-
-BASE_GPU_BYTES = 10 * GB
 
 
 def train(
@@ -59,10 +70,9 @@ def train(
 
     def report(status: Status) -> None:
         if status.validation:
-            model = status.validation.model
-            write_progress(
-                folder, status.done, preview(model, status.done), model.mean.association()
-            )
+            if model := status.validation.model:
+                write_preview(folder, status.done, preview(model, status.done))
+            write_progress(folder, model.associations() if model else [])
         on_status(status)
 
     def calibrating(done: int, total: int) -> None:
@@ -72,27 +82,23 @@ def train(
 
     data = Cohort.load(Path(cohort))
     manifest = RunManifest.of(data, settings)
+    training, validation = (learned_from(data, s, settings) for s in ("train", "validation"))
     with devices.working_on(where), joined(where) as ranks:
         if ranks.count > settings.training.batch_size:
             raise InputError(f"{ranks.count} ranks need a --batch-size of at least as many")
         with ranks.led(_opened(folder, manifest, resume)):
             if not ranks.any((folder / WEIGHTS_FILE).exists()):
-                require_room(data, settings, where, ranks.count)
+                require_room(data.patients, settings, where, ranks.count)
                 if on_plan and not (folder / CHECKPOINT_FILE).exists():
-                    patients = len(manifest.training_subjects)
-                    steps = settings.training.steps(patients * grid.SLICES)
-                    seconds = expected_seconds(data, settings, where, ranks.count)
-                    on_plan(Plan(steps, patients, manifest.trust, seconds))
-                loop.train(data, folder, settings, where, ranks, report, should_stop)
+                    on_plan(make_plan(training, validation, settings, where, ranks.count))
+                loop = Loop(folder, ranks, report, should_stop)
+                recipes.train(training, validation, settings, where, loop)
             if ranks.main:
                 _finish(data, folder, where, calibrating)
 
 
 def default_preset(device: torch.device) -> Preset:
-    """`base` takes a day on a CPU, and does not fit a small GPU."""
-    is_cuda = device.type == "cuda"
-    roomy = is_cuda and torch.cuda.get_device_properties(device).total_memory >= BASE_GPU_BYTES
-    return Preset.base if roomy else Preset.tiny
+    return Preset.base if device.type == "cuda" else Preset.tiny
 
 
 def _settings(
@@ -145,27 +151,29 @@ def _finish(cohort: Cohort, out: Path, device: torch.device, on_progress: Progre
         Run.load(out)  # Loading checks the run, so that a damaged one is not called complete.
         return
     manifest = RunManifest.read(out)
-    model, settings = load_model(out, manifest.config), manifest.config.training
+    model, config = load_model(out, manifest.config), manifest.config
     (out / CHECKPOINT_FILE).unlink(missing_ok=True)
-    training, baselines = cohort.split("train"), Baselines()
-    baselines.fit(training)
+    training, baselines = learned_from(cohort, "train", config), Baselines()
+    baselines.fit(Pairs.of(list(cohort.pairs(cohort.indices("train")).values())))
     save_tensors(out / BASELINES_FILE, baselines.state_dict())
+    with one_blas_thread:
+        on_ratios = RatioBaselines.fit(list(map_ahead(Readings.of, training)))
+    write_whole(out / RATIO_BASELINES_FILE, on_ratios.model_dump_json().encode())
     # A trial of a few steps is calibrated on no more slices than it was trained on.
-    slices = settings.steps(len(training) * grid.SLICES) * settings.batch_size
-    validation = _unseen_validation(cohort)[: max(slices // grid.SLICES, 1)]
-    predictor = Predictor(model, device, trust=manifest.trust)
+    slices = config.training.steps(len(training) * grid.SLICES) * config.training.batch_size
+    validation = _unseen_validation(cohort, config)[: max(slices // grid.SLICES, 1)]
+    drawer = fast_drawer(model, device)
     with naming(f"{out}: is not complete, though its trained weights are kept"):
-        calibration = calibrate(predictor, training, validation, on_progress)
+        calibration = calibrate(drawer, manifest.trust, training, validation, on_progress)
     write_whole(out / CALIBRATION_FILE, calibration.model_dump_json(indent=2).encode())
 
 
-def _unseen_validation(cohort: Cohort) -> Arrays:
+def _unseen_validation(cohort: Cohort, config: Config) -> list[History]:
     """Without those who are also training patients under another id, unless all are."""
-    held_out, trained = cohort.indices("validation"), cohort.indices("train")
+    held_out = usable(cohort, cohort.indices("validation"), config)
     identities = (
-        [cohort.manifest.members[i].identity for i in part] for part in (held_out, trained)
+        [cohort.manifest.members[i].identity for i in part]
+        for part in (held_out, cohort.indices("train"))
     )
-    seen = map(any, share_a_scan(*identities))
-    return cohort.arrays[
-        [i for i, twice in zip(held_out, seen, strict=True) if not twice] or held_out
-    ]
+    patients, seen = list(held_out.values()), map(any, share_a_scan(*identities))
+    return [p for p, twice in zip(patients, seen, strict=True) if not twice] or patients

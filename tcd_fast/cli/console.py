@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tcd_fast.api.measuring import Measured
     from tcd_fast.api.scans import Inspection
     from tcd_fast.doses.rules import Month
+    from tcd_fast.evaluation.horizons import Horizon
     from tcd_fast.evaluation.summary import Metrics
     from tcd_fast.model.association import Association
     from tcd_fast.report.forecasts import ForecastRow
@@ -81,7 +82,7 @@ def show_plan(plan: "Plan") -> None:
     if plan.seconds > LONG_SECONDS:
         out.print("For a run of minutes, stop this one and give --preset tiny with another --out")
     if plan.trust < 1:
-        out.print(f"With so few patients, forecasts lean {1 - plan.trust:.0%} on copying the scan")
+        out.print(f"With so few patients, images lean {1 - plan.trust:.0%} on copying the scan")
 
 
 def show_notes(notes: Sequence[str]) -> None:
@@ -168,27 +169,29 @@ def _show_flags(flags: Mapping[str, Sequence[str]]) -> None:
         out.print(f"And {len(flags) - LISTED} more are flagged.")
 
 
-def show_forecasts(entries: Sequence["ForecastRow"], association: "Association | None") -> None:
+def show_forecasts(entries: Sequence["ForecastRow"], associations: Sequence["Association"]) -> None:
     """One patient's figures; of many patients, only what needs attention."""
+    from tcd_fast.model.association import described
+
     alone = len({entry.subject for entry in entries}) == 1
     shown = [entry for entry in entries if entry.flags or (alone and not entry.error)]
     for entry in shown[:LISTED]:
         screening, expected, low, high = (
-            entry.figures[f"striatum_{part}"]
-            for part in ("screening", "expected", "change_low", "change_high")
+            entry.figures[f"striatum_{part}"] for part in ("screening", "expected", "low", "high")
         )
         name = f"{entry.subject} ({entry.scenario})" if entry.scenario else entry.subject
         out.print(
-            f"{name}: striatal binding ratio"
-            f" {screening:.2f}, expected {expected:.2f} (90% interval of the change {low:+.2f} to"
-            f" {high:+.2f})"
+            f"{name}: striatal binding ratio {screening:.2f}, expected {expected:.2f} at month"
+            f" {entry.months} (90% interval {low:.2f} to {high:.2f})"
         )
         for flag in entry.flags:
             out.print(f"  Flagged: {flag}")
     if shown[LISTED:]:
         out.print(f"And {len(shown) - LISTED} more, in the table.")
     if any(entry.scenario for entry in entries):
-        out.print(f"Scenarios show an association, not an effect of treatment. {association or ''}")
+        out.print(
+            f"Scenarios show an association, not an effect of treatment. {described(associations)}"
+        )
     for entry in entries:
         if entry.error and not out.quiet:
             err.print(f"No forecast for {entry.subject}: {entry.error}")
@@ -210,12 +213,26 @@ def show_metrics(metrics: "Metrics") -> None:
             f"{name:14}{m.mse:9.5f}{m.over_copy['mse'].value:9.3f}{m.mae:8.4f}{m.ssim:7.3f}"
             f"{m.sbr_error:11.3f}{m.over_copy['sbr_error'].value:9.3f}"
         )
+    _show_horizons(metrics.horizons)
     out.print(metrics.verdict)
     out.print(
         f"The 90% intervals cover {metrics.coverage['regions'].value:.0%} of regional ratios."
     )
-    if metrics.dose_association:
-        out.print(str(metrics.dose_association))
+    for association in metrics.dose_associations:
+        out.print(str(association))
+
+
+def _show_horizons(horizons: Sequence["Horizon"]) -> None:
+    methods = list(horizons[0].sbr_error) if horizons else []
+    out.print(f"{'':42}SBR error")
+    names = "".join(f"{name:>11}" for name in methods)
+    out.print(f"{'Month':>5}{'scans':>7}{'patients':>10}{'MSE of copy':>13}{names}{'covered':>9}")
+    for h in horizons:
+        errors = "".join(f"{h.sbr_error[name]:11.3f}" for name in methods)
+        out.print(
+            f"{h.months:5}{h.scans:7}{h.patients:10}{h.mse_over['copy'].value:13.3f}{errors}"
+            f"{h.coverage.value:9.0%}"
+        )
 
 
 def show_picture(path: Path) -> None:
@@ -232,4 +249,4 @@ def show_picture(path: Path) -> None:
     for y in range(0, image.height - 1, 2):
         cells = (("▀", f"{colour(x, y)} on {colour(x, y + 1)}") for x in range(image.width))
         out.print(Text.assemble(*cells))
-    out.print("A simulated patient: screening, expected in a year, one possible scan.")
+    out.print("A simulated patient: screening, expected later, one possible scan.")

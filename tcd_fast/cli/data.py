@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import tcd_fast
-from tcd_fast.choices import MAX_SUBJECTS, RuleName
+from tcd_fast.choices import MAX_SUBJECTS, DoseTiming, RuleName
 from tcd_fast.cli import console
 from tcd_fast.cli.options import (
     Drugs,
@@ -17,6 +17,7 @@ from tcd_fast.cli.options import (
     Out,
     RuleOption,
     Seed,
+    parse_months,
 )
 
 
@@ -27,12 +28,25 @@ def simulate(
     dose_effect: Annotated[
         float, Option(help="At 1, each 100 mg a day goes with 3% more loss a year; 0 is none.")
     ] = 1.0,
+    dose_timing: Annotated[
+        DoseTiming, Option(help="recent: only the last three months before a scan count.")
+    ] = DoseTiming.cumulative,
+    doses_follow_severity: Annotated[
+        bool, Option("--doses-follow-severity", help="Give more to those who have lost more.")
+    ] = False,
+    visits: Annotated[str, Option(help="Months of the scans after screening.")] = "12,24,48",
+    dropout: Annotated[
+        float, Option(help="The chance of leaving before each of them but the first.")
+    ] = 0.2,
 ) -> None:
     """Write a PPMI-shaped download of simulated patients."""
     from tcd_fast.simulator import download
+    from tcd_fast.simulator.patient import Study
 
+    months = parse_months(visits, "--visits")
+    study = Study(months, dropout, dose_effect, dose_timing, doses_follow_severity)
     with console.progress("Simulating") as advance:
-        download.simulate(out, subjects, seed=seed, dose_effect=dose_effect, on_progress=advance)
+        download.simulate(out, subjects, seed=seed, study=study, on_progress=advance)
     console.out.print(f"Wrote {subjects} simulated patients to {out}")
 
 
@@ -100,7 +114,7 @@ def ledd(
 
 
 def prepare(
-    sources: Annotated[list[Path], Argument(help="PPMI folders or zips, or tables of scan pairs.")],
+    sources: Annotated[list[Path], Argument(help="PPMI folders or zips, or tables of scans.")],
     out: Out,
     ledd: Annotated[
         Path | None, Option(help="PPMI's LEDD log.", show_default="the one among the sources")
@@ -112,9 +126,12 @@ def prepare(
     group: Annotated[
         list[str] | None, Option(help="Keep this group of --collection, such as PD. Repeatable.")
     ] = None,
+    covariates: Annotated[
+        Path | None, Option(help="A table: subject, and what else is known at screening.")
+    ] = None,
     seed: Annotated[int, Option(min=0, help="Decides the split.")] = 0,
 ) -> None:
-    """Pair, align and preprocess scans into a cohort."""
+    """Align and preprocess each patient's scans into a cohort."""
     with console.progress("Preparing") as advance:
         prepared = tcd_fast.prepare(
             sources,
@@ -125,6 +142,7 @@ def prepare(
             keep_untreated=keep_untreated,
             collection=collection,
             groups=group or (),
+            covariates=covariates,
             seed=seed,
             on_progress=advance,
         )

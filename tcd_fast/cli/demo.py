@@ -15,7 +15,8 @@ from tcd_fast.cli.models import evaluate, sample, train
 
 SUBJECTS = 60
 SCENARIOS = ["low=100", "high=500"]
-STEPS = 700
+MONTHS = "12,24,48"
+STEPS = 500
 
 
 def demo(
@@ -31,9 +32,18 @@ def demo(
         simulate(out / "download", SUBJECTS)
         prepare([out / "download"], out / "cohort")
         train(out / "cohort", out / "run", Preset.tiny, max_steps=STEPS)
-        subject, scan, doses = typical_patient(out / "cohort")
+        subject, scan, doses, covariates = typical_patient(out / "cohort")
         ledd = ",".join(map(str, doses))
-        sample(out / "run", out / "forecasts", scan, ledd, subject, scenario=SCENARIOS)
+        sample(
+            out / "run",
+            out / "forecasts",
+            scan,
+            ledd,
+            subject,
+            months=MONTHS,
+            scenario=SCENARIOS,
+            covariate=covariates,
+        )
         evaluate(out / "run", out / "cohort", out / "evaluation")
         picture = write_overview(out)
     console.show_picture(picture)

@@ -12,7 +12,7 @@ import typer
 from typer import Option
 
 import tcd_fast
-from tcd_fast.choices import MAX_DRAWS, Preset
+from tcd_fast.choices import MAX_DRAWS, MAX_HORIZON, Preset
 from tcd_fast.cli import console
 from tcd_fast.cli.options import (
     CohortFolder,
@@ -21,6 +21,8 @@ from tcd_fast.cli.options import (
     Seed,
     SolverOption,
     Steps,
+    parse_covariates,
+    parse_months,
 )
 from tcd_fast.runtime.threads import under_torchrun
 
@@ -34,7 +36,8 @@ def train(
     preset: Annotated[
         Preset | None,
         Option(
-            help="tiny suits a CPU; the others need a GPU.", show_default="base on a GPU, else tiny"
+            help="base trains for longer than tiny; paper needs a GPU.",
+            show_default="base on a GPU, else tiny",
         ),
     ] = None,
     config: Annotated[Path | None, Option(help="TOML settings laid over the preset.")] = None,
@@ -75,13 +78,17 @@ def sample(
     out: Out,
     scan: Annotated[Path | None, Option(help="NIfTI, DICOM, or a series' folder or zip.")] = None,
     ledd: Annotated[
-        str | None, Option(help="Twelve monthly doses in mg a day, D1,...,D12, or one for all.")
+        str | None,
+        Option(
+            help="Monthly doses in mg a day, D1,D2,..., or one for all.", show_default="unknown"
+        ),
     ] = None,
     subject: Annotated[
         str | None, Option(help="The id for --scan.", show_default="its file name")
     ] = None,
     batch: Annotated[
-        Path | None, Option(help="A table: subject, scan, ledd_1 ... ledd_12.")
+        Path | None,
+        Option(help="A table: subject, scan, and any of date, age, sex, ledd_1, ledd_2..."),
     ] = None,
     draws: Annotated[int, Option(min=0, max=MAX_DRAWS, help="Possible scans to draw.")] = 1,
     steps: Steps = None,
@@ -89,10 +96,24 @@ def sample(
     seed: Seed = 0,
     scenario: Annotated[
         list[str] | None,
-        Option(metavar="NAME=D1,...,D12", help="Also forecast under these doses. Repeatable."),
+        Option(metavar="NAME=D1,D2,...", help="Also forecast under these doses. Repeatable."),
+    ] = None,
+    months: Annotated[
+        str | None,
+        Option(metavar="M1,M2,...", help=f"Horizons, from 0 to {MAX_HORIZON}.", show_default="12"),
+    ] = None,
+    age: Annotated[str | None, Option(metavar="YEARS", help="At the time of --scan.")] = None,
+    sex: Annotated[str | None, Option(metavar="F|M", help="For --scan.")] = None,
+    covariate: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Another of the run's, for --scan. Repeatable."),
     ] = None,
 ) -> None:
     """Forecast one scan or a table of them."""
+    horizons = None if months is None else parse_months(months, "--months")
+    named = [f"{name}={text}" for name, text in (("age", age), ("sex", sex)) if text is not None]
+    covariates = parse_covariates([*named, *(covariate or [])])
+
     from tcd_fast.api import sampling
     from tcd_fast.report.pages import INDEX_FILE
 
@@ -110,10 +131,12 @@ def sample(
             steps=steps,
             solver=solver,
             seed=seed,
+            months=horizons,
+            covariates=covariates,
             on_progress=advance,
         )
     console.show_notes(sampled.notes)
-    console.show_forecasts(sampled.rows, sampled.association)
+    console.show_forecasts(sampled.rows, sampled.associations)
     if made := sampled.asked - sampled.failed:
         console.out.print(f"Forecast {made} of {sampled.asked} patients: see {out / INDEX_FILE}")
     if sampled.failed:

@@ -1,11 +1,13 @@
 """The options and arguments that several commands take."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from tcd_fast.choices import MAX_SEED, TIMESTEPS, RuleName, Solver
+from tcd_fast.choices import MAX_SEED, TIMESTEPS, RuleName, Solver, check_months
+from tcd_fast.errors import InputError, naming
 
 Out = Annotated[Path, Option(help="Folder to write; it must be new or empty.")]
 Seed = Annotated[int, Option(min=0, max=MAX_SEED, help="The same seed gives the same result.")]
@@ -23,3 +25,22 @@ Steps = Annotated[
 SolverOption = Annotated[
     Solver | None, Option(help="dpmpp needs a fifth of the steps.", show_default="the run's")
 ]
+
+
+def parse_months(text: str, option: str) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")]
+    with naming(f"{option} {text}"):
+        return check_months(
+            [int(part) if part.isdecimal() and len(part) < 9 else part for part in parts]
+        )
+
+
+def parse_covariates(texts: Sequence[str]) -> dict[str, str]:
+    """From `NAME=VALUE`."""
+    found: dict[str, str] = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value or name.lower() in found:
+            raise InputError(f"{text}: write a covariate as NAME=VALUE, and give each once")
+        found[name.lower()] = value
+    return found

@@ -5,13 +5,14 @@ from typing import NamedTuple
 from tcd_fast.formats.ppmi import Found
 
 # The reasons for which a scan is not used, in the order that the funnel shows them.
-PHANTOM, TRACER, NOT_A_VOLUME, RECONSTRUCTION, REPEAT, EXTRA, UNPAIRED = UNUSED = (
+PHANTOM, TRACER, NOT_A_VOLUME, RECONSTRUCTION, REPEAT, EXTRA, UNREAD, UNPAIRED = UNUSED = (
     "of a phantom",
     "of another tracer",
     "not a reconstruction",
     "of another reconstruction",
     "a repeat or a copy",
-    "from another visit",
+    "before screening, or past the limit",
+    "unusable",
     "of a patient left out",
 )
 SCREENING, FOLLOWUP = "screening", "follow-up"
@@ -20,7 +21,7 @@ SCREENING, FOLLOWUP = "screening", "follow-up"
 NO_PATIENT, NOT_IN_GROUP, NO_PAIR, NO_DOSES, NO_IMAGES = STAGES = (
     "a phantom",
     "not in the group",
-    "no pair of scans a year apart",
+    "no screening scan with a later one",
     "doses unknown",
     "a scan is unusable",
 )

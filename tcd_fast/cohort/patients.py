@@ -1,29 +1,35 @@
 """Patients and their scans, as listed in a table or found in a download."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tcd_fast.doses.course import DOSE_COLUMNS, Doses, dose_columns
+from tcd_fast.cohort.history import COURSE_MONTHS, Covariates
+from tcd_fast.doses.course import Doses, column_names, dose_columns
 from tcd_fast.formats.tables import Row, read_table, unused_columns
 
+YEAR_DAYS = 365
+WINDOW_DAYS = (270, 550)  # What may be month 12: about 9 to 18 months, since it is often 14.
 ALIASES = {
     **dict.fromkeys(["patno", "subject_id", "participant_id"], "subject"),
-    **{name.replace("_", ""): name for name in DOSE_COLUMNS},
+    **{name.replace("_", ""): name for name in column_names(COURSE_MONTHS)},
     "follow_up": "followup",
+    "follow_up_date": "followup_date",
 }
 
 
 @dataclass(frozen=True)
-class Pair:
-    """A patient to learn from."""
+class Patient:
+    """Someone to learn from or to forecast, before their scans are read."""
 
     subject: str
-    screening: Path
-    followup: Path
-    doses: Doses
-    interval_days: int | None = None
-    others: tuple[Path, ...] = ()  # Their scans at other visits, to recognise them by.
+    scans: Mapping[int, Path]  # By days since the first, in that order.
+    doses: Doses  # From the month of the first scan.
+    covariates: Covariates = field(default_factory=dict)
+    followup: int | None = None  # The days of the scan that is month 12.
+    dated: bool = True  # Otherwise the two scans are taken to be a year apart.
+    others: tuple[Path, ...] = ()  # Their scans that are not used, to recognise them by.
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,25 @@
-"""Turns the pairs of a selection into a stored cohort."""
+"""Turns the patients of a selection into a stored cohort."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from tcd_fast.cohort.decisions import NO_IMAGES
-from tcd_fast.cohort.patients import LeftOut, Pair
-from tcd_fast.cohort.selection import PairFlags, Selection
-from tcd_fast.cohort.stored import PATIENT_BYTES, Arrays, Cohort, Member, assign_splits
-from tcd_fast.cohort.visits import load_scan
-from tcd_fast.doses.course import DOSE_COLUMNS
+from tcd_fast.choices import MAX_HORIZON
+from tcd_fast.cohort.decisions import FOLLOWUP, NO_IMAGES, SCREENING, UNREAD, Decision
+from tcd_fast.cohort.history import History
+from tcd_fast.cohort.patients import LeftOut, Patient
+from tcd_fast.cohort.selection import Selection
+from tcd_fast.cohort.stored import SCAN_BYTES, Cohort, Member, assign_splits
+from tcd_fast.cohort.visits import as_history, load_later, load_scan
+from tcd_fast.doses.course import MONTHS, column_names
 from tcd_fast.errors import InputError
+from tcd_fast.formats.dates import MONTH_DAYS
 from tcd_fast.formats.tables import write_table
-from tcd_fast.imaging.identity import Anatomy, Identity, is_same_scan, noise_print, share_a_scan
+from tcd_fast.imaging.identity import Anatomy, Identity, noise_print, share_a_scan
 from tcd_fast.imaging.visit import Visit, load_visit
 from tcd_fast.runtime.capacity import require_memory
 from tcd_fast.runtime.threads import map_ahead
@@ -25,45 +29,41 @@ SCANS_FILE = "scans.csv"
 TEST_TABLE = "test.csv"
 
 
+@dataclass(frozen=True)
+class Loaded:
+    member: Member  # Its split is still to be assigned.
+    history: History
+    decisions: dict[Path, Decision]
+    simulated: bool
+
+
 def build_cohort(
     selection: Selection, seed: int, on_progress: Callable[[int, int], None]
 ) -> tuple[Cohort, Selection]:
-    """Also returns the selection without the patients whose scans proved unusable."""
-    pairs = selection.pairs
-    needed = 3 * PATIENT_BYTES * len(pairs)  # Saving copies the arrays twice.
-    require_memory(needed, f"a cohort of {len(pairs):,}", "free some, or give fewer")
-    arrays, simulated = Arrays.empty(len(pairs)), False
-    kept: dict[Pair, PairFlags] = {}
-    identities: dict[Pair, Identity] = {}
-    unusable: list[LeftOut] = []
-    for done, (pair, visits) in enumerate(zip(pairs, map_ahead(_load, pairs), strict=True), 1):
-        if isinstance(visits, LeftOut):
-            unusable.append(visits)
+    """Also returns the selection without the patients and scans that proved unusable."""
+    patients = selection.patients
+    needed = 3 * SCAN_BYTES * sum(len(p.scans) for p in patients)  # Saving copies them twice.
+    require_memory(needed, f"a cohort of {len(patients):,}", "free some, or give fewer")
+    kept, loaded, unusable = [], [], []
+    for patient, outcome in zip(patients, map_ahead(_load, patients), strict=True):
+        if isinstance(outcome, LeftOut):
+            unusable.append(outcome)
         else:
-            (screening, followup, identities[pair]), index = visits, len(kept)
-            arrays.screening[index], arrays.followup[index] = screening.values, followup.core
-            arrays.weights[index], arrays.doses[index] = screening.weights, pair.doses
-            arrays.regions[index] = screening.regions.masks
-            simulated |= screening.simulated
-            kept[pair] = screening.flags, followup.flags
-        on_progress(done, len(pairs))
-    selection = selection.narrowed(kept, unusable)
+            kept.append(patient)
+            loaded.append(outcome)
+        on_progress(len(kept) + len(unusable), len(patients))
+    read = {path: decision for each in loaded for path, decision in each.decisions.items()}
+    selection = selection.narrowed(kept, unusable, read)
     if not kept:
         reasons = [f"  {patient.subject}: {patient.reason}" for patient in selection.left_out]
         raise InputError("\n".join(["no patient could be kept:", *reasons]))
-    splits = assign_splits([pair.subject for pair in kept], seed)
-    members = [
-        Member(
-            subject=pair.subject,
-            split=splits[pair.subject],
-            interval_days=pair.interval_days,
-            flags=[*(f"Screening: {f}" for f in first), *(f"Follow-up: {f}" for f in later)],
-            identity=identities[pair],
-        )
-        for pair, (first, later) in kept.items()
-    ]
+    members = [each.member for each in loaded]
+    splits = assign_splits([member.subject for member in members], seed)
+    for member in members:
+        member.split = splits[member.subject]
     _flag_shared_scans(members)
-    return Cohort.build(members, arrays[: len(kept)], seed, simulated), selection
+    histories, simulated = [each.history for each in loaded], any(e.simulated for e in loaded)
+    return Cohort.build(members, histories, seed, simulated), selection
 
 
 def write_lists(out: Path, home: Path, selection: Selection, cohort: Cohort) -> None:
@@ -75,32 +75,63 @@ def write_lists(out: Path, home: Path, selection: Selection, cohort: Cohort) -> 
     write_table(out / LEFT_OUT_FILE, ["subject", "stage", "reason"], left_out)
     scans = [(s.subject, s.day, str(s.path), *decision) for s, decision in selection.scans.items()]
     write_table(out / SCANS_FILE, ["subject", "date", "scan", "use", "detail", "flags"], scans)
-    rows = [
-        (pair.subject, os.path.relpath(pair.screening.resolve(), home.resolve()), *pair.doses)
-        for pair, member in zip(selection.pairs, cohort.manifest.members, strict=True)
-        if member.split == "test"
-    ]
-    write_table(out / TEST_TABLE, ["subject", "scan", *DOSE_COLUMNS], rows)
+
+    months = min(max(MONTHS, *(history.now for history in cohort.patients)), MAX_HORIZON)
+    names = sorted({name for patient in selection.patients for name in patient.covariates})
+    rows = []
+    for index in cohort.indices("test"):
+        patient, course = selection.patients[index], cohort.patients[index].doses[:months]
+        path = os.path.relpath(patient.scans[0].resolve(), home.resolve())
+        doses = ["" if np.isnan(dose) else dose for dose in course.tolist()]
+        rows.append([patient.subject, path, *doses, *map(patient.covariates.get, names)])
+    write_table(out / TEST_TABLE, ["subject", "scan", *column_names(months), *names], rows)
 
 
-def _load(pair: Pair) -> tuple[Visit, Visit, Identity] | LeftOut:
+def _load(patient: Patient) -> Loaded | LeftOut:
+    """A later scan that is unusable costs the patient that visit alone."""
     try:
-        screening = load_scan(pair.screening)
-        followup = load_visit(pair.followup, screening.baseline)
-        if followup.unlike_baseline:
-            raise InputError(f"{pair.followup}: {followup.unlike_baseline[0]}")
-        if np.allclose(screening.values, followup.values, atol=1e-3):
-            raise InputError(f"{pair.followup}: is the same image as the screening scan")
+        visits, problems = {0: load_scan(patient.scans[0])}, {}
     except InputError as error:
-        return LeftOut(pair.subject, str(error), NO_IMAGES)
-    prints = [noise_print(visit.core) for visit in (screening, followup)]
-    if is_same_scan(prints[:1], prints[1:]).item():
-        followup.flags.append("It has the noise of the first scan, and may be a copy of it.")
-    for path in pair.others:
+        return LeftOut(patient.subject, str(error), NO_IMAGES)
+    for day, path in list(patient.scans.items())[1:]:
+        try:
+            visits[day] = load_later(path, list(visits.values()))
+        except InputError as error:
+            problems[day] = str(error)
+    if len(visits) == 1:
+        reason = next(iter(problems.values()), "has no scan after the screening scan")
+        return LeftOut(patient.subject, reason, NO_IMAGES)
+    decisions = {patient.scans[day]: Decision(UNREAD, problem) for day, problem in problems.items()}
+    for day, visit in visits.items():
+        use = FOLLOWUP if day else SCREENING
+        decisions[patient.scans[day]] = Decision(use, flags=" ".join(visit.flags))
+    history = as_history(visits, patient.doses, patient.covariates, np.float16)
+    return Loaded(_member(patient, visits, problems), history, decisions, visits[0].simulated)
+
+
+def _member(patient: Patient, visits: Mapping[int, Visit], problems: Mapping[int, str]) -> Member:
+    def label(day: int) -> str:
+        names = {0: "Screening", patient.followup: "Follow-up"}
+        return names.get(day, f"Month {day / MONTH_DAYS:.0f}")
+
+    flags = [f"{label(day)}: {flag}" for day, visit in visits.items() for flag in visit.flags]
+    flags += [f"{label(day)} is not used: {problem}" for day, problem in problems.items()]
+    prints = [noise_print(visit.core) for visit in visits.values()]
+    for path in (*patient.others, *(patient.scans[day] for day in problems)):
         with suppress(InputError):  # A scan that cannot be read needs no recognising.
             prints.append(noise_print(load_visit(path).core))
-    anatomy = Anatomy.of(screening.head, followup.head)
-    return screening, followup, Identity(prints=prints, anatomy=anatomy)
+    days = list(visits)
+    followup = days.index(patient.followup) if patient.followup in days else None
+    return Member(
+        subject=patient.subject,
+        split="train",
+        days=days,
+        followup=followup,
+        interval_days=patient.followup if followup and patient.dated else None,
+        covariates=dict(patient.covariates),
+        flags=[*flags, *patient.flags],
+        identity=Identity(prints=prints, anatomy=Anatomy.of(visits[0].head, visits[days[1]].head)),
+    )
 
 
 def _flag_shared_scans(members: list[Member]) -> None:

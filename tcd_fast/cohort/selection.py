@@ -7,19 +7,20 @@ from pathlib import Path
 
 from tcd_fast.cohort import decisions
 from tcd_fast.cohort.collection import Collection
+from tcd_fast.cohort.covariates import CovariateTable
 from tcd_fast.cohort.decisions import Decision, Decisions
-from tcd_fast.cohort.patients import LeftOut, Pair, read_patients, unused_note
-from tcd_fast.cohort.timeline import choose_pair
-from tcd_fast.doses.course import DOSE_COLUMNS, row_doses
+from tcd_fast.cohort.demographics import Demographics, is_study_table
+from tcd_fast.cohort.patients import LeftOut, Patient
+from tcd_fast.cohort.rows import read_study_table
+from tcd_fast.cohort.timeline import choose_visits
+from tcd_fast.doses.course import MONTHS, UNKNOWN
 from tcd_fast.doses.log import FILE_NAME, LeddLog, is_log
-from tcd_fast.doses.rules import Rule
+from tcd_fast.doses.rules import Rule, known_doses
 from tcd_fast.errors import InputError, naming
 from tcd_fast.formats import files, ppmi
-from tcd_fast.formats.dates import month_of
+from tcd_fast.formats.dates import MONTH_DAYS, month_of
 from tcd_fast.formats.reader import SCAN_NAME
-from tcd_fast.formats.subjects import require_unique, row_subject
-
-PairFlags = tuple[list[str], list[str]]  # Those of the screening scan and of the follow-up.
+from tcd_fast.formats.subjects import require_unique
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,17 @@ class Criteria:
 
 @dataclass(frozen=True)
 class Selection:
-    pairs: Sequence[Pair] = ()
+    patients: Sequence[Patient] = ()
     left_out: Sequence[LeftOut] = ()
     scans: Mapping[ppmi.Found, Decision] = field(default_factory=dict)  # Those of downloads.
     notes: Sequence[str] = ()  # What was given and not used.
 
-    def narrowed(self, kept: Mapping[Pair, PairFlags], unusable: Sequence[LeftOut]) -> "Selection":
-        """The selection once images have been read: the `kept` pairs' scans are now in use."""
-        used = {}
-        for pair, (first, later) in kept.items():
-            used[pair.screening] = decisions.SCREENING, " ".join(first)
-            used[pair.followup] = decisions.FOLLOWUP, " ".join(later)
-        scans = dict(self.scans)
-        for scan in self.scans:
-            if scan.path in used:
-                use, flags = used[scan.path]
-                scans[scan] = scans[scan]._replace(use=use, flags=flags)
-        return replace(self, pairs=list(kept), left_out=[*self.left_out, *unusable], scans=scans)
+    def narrowed(
+        self, kept: Sequence[Patient], unusable: Sequence[LeftOut], read: Mapping[Path, Decision]
+    ) -> "Selection":
+        """The selection once images have been `read`."""
+        scans = {scan: read.get(scan.path, decision) for scan, decision in self.scans.items()}
+        return replace(self, patients=kept, left_out=[*self.left_out, *unusable], scans=scans)
 
     def funnel(self) -> list[tuple[int, str]]:
         """Counts and what they count. Those of what was dropped are negative."""
@@ -62,40 +57,70 @@ class Selection:
             (len(self.scans), "scans found"),
             *((-uses[use], use) for use in decisions.UNUSED),
             (uses[decisions.SCREENING] + uses[decisions.FOLLOWUP], "scans used"),
-            (len(self.pairs) + len(self.left_out), "subjects found"),
+            (len(self.patients) + len(self.left_out), "subjects found"),
             *((-stages[stage], stage) for stage in decisions.STAGES),
         ]
-        return [*(line for line in lines if line[0]), (len(self.pairs), "patients kept")]
+        return [*(line for line in lines if line[0]), (len(self.patients), "patients kept")]
 
 
-def select_patients(sources: Sequence[Path], criteria: Criteria) -> Selection:
+@dataclass(frozen=True)
+class Records:
+    """The tables that go with a download's scans."""
+
+    log: LeddLog
+    rule: Rule
+    keep_untreated: bool
+    collection: Collection | None
+    demographics: Demographics
+
+
+def select_patients(
+    sources: Sequence[Path], criteria: Criteria, covariates: Path | None = None
+) -> Selection:
     """Reads headers and tables, and no image."""
-    downloads, pairs, places, notes = [], [], [], []
+    downloads, study_tables, patients, places, notes = [], [], [], [], []
     for source in dict.fromkeys(sources):
         with naming(source):
             is_download = files.is_folder(source)
         if is_download:
             downloads.append(source)
-            continue
-        rows = read_patients(source, ["screening", "followup"])
-        notes += unused_note(rows, ["screening", "followup", "ledd", *DOSE_COLUMNS])
-        for row in rows:
-            subject, scans = row_subject(row), (row.path("screening"), row.path("followup"))
-            places.append((subject, f"{row}, column subject"))
-            pairs.append(Pair(subject, *scans, row_doses(row)))
-    if not downloads and criteria != Criteria():
+        elif is_study_table(source) or is_log(source):
+            study_tables.append(source)
+        else:
+            listed, unused = read_study_table(source)
+            patients += [patient for patient, _ in listed]
+            places += [(patient.subject, f"{row}, column subject") for patient, row in listed]
+            notes += unused
+    if not downloads and (criteria != Criteria() or study_tables):
         raise InputError(
-            "the log, rule, drug and group options are for a download, not a table of pairs"
+            "PPMI's tables and the log, rule, drug and group options are for a download, not a"
+            " table of pairs"
         )
-    found = _select_from_downloads(downloads, criteria) if downloads else Selection()
+    table = CovariateTable(covariates) if covariates else None
+    found = _select_from_downloads(downloads, study_tables, criteria) if downloads else Selection()
     downloaded = {scan.subject for scan in found.scans if scan.subject.isdecimal()}
     require_unique([*places, *((subject, "the download") for subject in downloaded)])
-    pairs = sorted([*pairs, *found.pairs], key=lambda pair: pair.subject)
-    return replace(found, pairs=pairs, notes=[*notes, *found.notes])
+    patients = sorted([*patients, *found.patients], key=lambda patient: patient.subject)
+    selection = replace(found, patients=patients, notes=[*notes, *found.notes])
+    return _with_covariates(selection, table) if table else selection
 
 
-def _select_from_downloads(downloads: list[Path], criteria: Criteria) -> Selection:
-    paths = files.walk_all(downloads)
+def _with_covariates(selection: Selection, table: CovariateTable) -> Selection:
+    patients, notes = [], [*selection.notes, *table.notes]
+    for patient in selection.patients:
+        covariates = {**patient.covariates, **(table.of(patient.subject) or {})}
+        patients.append(replace(patient, covariates=covariates))
+    if absent := [patient.subject for patient in patients if table.of(patient.subject) is None]:
+        if len(absent) == len(patients):
+            raise InputError(f"{table.path}: has none of the subjects, such as {absent[0]}")
+        notes.append(f"{table.path}: has no row for {len(absent)} patients, such as {absent[0]}")
+    return replace(selection, patients=patients, notes=notes)
+
+
+def _select_from_downloads(
+    downloads: list[Path], study_tables: list[Path], criteria: Criteria
+) -> Selection:
+    paths = list(dict.fromkeys([*files.walk_all(downloads), *study_tables]))
     scans, place = ppmi.find_scans(paths), ", ".join(map(str, downloads))
     if not scans:
         raise InputError(f"{place}: holds no scans laid out as {ppmi.LAYOUT}")
@@ -104,43 +129,50 @@ def _select_from_downloads(downloads: list[Path], criteria: Criteria) -> Selecti
     if criteria.groups and not criteria.collection:
         raise InputError("--group needs the collection's table; name it with --collection")
     collection = Collection(criteria.collection, criteria.groups) if criteria.collection else None
-    patients, decided = [], dict.fromkeys(scans, Decision())
+    demographics = Demographics(list(filter(is_study_table, paths)))
+    records = Records(log, rule, criteria.keep_untreated, collection, demographics)
+    subjects, decided = [], dict.fromkeys(scans, Decision())
     for own in ppmi.by_subject(scans):
-        patient, about_scans = _select_one(own, log, rule, collection, criteria.keep_untreated)
-        patients.append(patient)
+        subject, about_scans = _select_one(own, records)
+        subjects.append(subject)
         decided |= about_scans
-    pairs = [patient for patient in patients if isinstance(patient, Pair)]
-    left_out = [patient for patient in patients if isinstance(patient, LeftOut)]
-    return Selection(pairs, left_out, decided, _stray_note(paths))
+    patients = [subject for subject in subjects if isinstance(subject, Patient)]
+    left_out = [subject for subject in subjects if isinstance(subject, LeftOut)]
+    return Selection(patients, left_out, decided, _stray_note(paths) + demographics.notes())
 
 
-def _select_one(
-    scans: list[ppmi.Found],
-    log: LeddLog,
-    rule: Rule,
-    collection: Collection | None,
-    keep_untreated: bool,
-) -> tuple[Pair | LeftOut, Decisions]:
+def _select_one(scans: list[ppmi.Found], records: Records) -> tuple[Patient | LeftOut, Decisions]:
     """Takes one subject down the funnel, as far as they get."""
-    subject = scans[0].subject
+    subject, collection = scans[0].subject, records.collection
     if not subject.isdecimal():
         reason = "is a phantom: the subject is not a patient number"
         unused = dict.fromkeys(scans, Decision(decisions.PHANTOM))
         return LeftOut(subject, reason, decisions.NO_PATIENT), unused
     if collection and (reason := collection.outside_groups(subject)):
         return LeftOut(subject, reason, decisions.NOT_IN_GROUP), {}
-    pair, decided, problem = choose_pair(scans, collection)
+    visits, decided, followup, problem = choose_visits(scans, collection)
     if problem:
         return LeftOut(subject, problem, decisions.NO_PAIR), decided
-    (first, screening), (second, followup) = pair.items()
+    first = min(visits)
+    span = round((max(visits) - first).days / MONTH_DAYS)
     try:
-        doses = rule.monthly_ledd(log.medications(subject, keep_untreated), month_of(first))
+        medications = records.log.medications(subject, records.keep_untreated)
+        months = records.rule.explain(medications, month_of(first), max(span, MONTHS))
+        known_doses(months[: min(span, MONTHS)])
     except InputError as error:
         return LeftOut(subject, str(error), decisions.NO_DOSES), decided
+    gaps = [f"The dose in {m.month} is unknown: {m.note}." for m in months if m.ledd is None]
     other_uses = decisions.EXTRA, decisions.RECONSTRUCTION
-    others = tuple(scan.path for scan in scans if decided[scan].use in other_uses)
-    days = (second - first).days
-    return Pair(subject, screening.path, followup.path, doses, days, others), decided
+    patient = Patient(
+        subject,
+        scans={(day - first).days: scan.path for day, scan in visits.items()},
+        doses=tuple(UNKNOWN if month.ledd is None else month.ledd for month in months),
+        covariates=records.demographics.of(subject, first),
+        followup=(followup - first).days if followup else None,
+        others=tuple(scan.path for scan in scans if decided[scan].use in other_uses),
+        flags=tuple(gaps[:1]),
+    )
+    return patient, decided
 
 
 def _stray_note(paths: list[Path]) -> list[str]:

@@ -1,21 +1,22 @@
-"""A prepared cohort: arrays for training, and a manifest of who is in which split."""
+"""A prepared cohort: each patient's history, and a manifest of who is in which split."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, Field
 from safetensors.numpy import load_file, save
 
-from tcd_fast.cohort.conditioning import Conditioning
-from tcd_fast.doses.course import MONTHS
+from tcd_fast.cohort.history import History, whole_course
+from tcd_fast.cohort.patients import YEAR_DAYS
 from tcd_fast.formats import grid
+from tcd_fast.formats.dates import MONTH_DAYS
 from tcd_fast.imaging.identity import Identity, noise_print
 from tcd_fast.imaging.provenance import UNSCALED, PreprocessedManifest, current_preprocessing
-from tcd_fast.imaging.regions import MASKS_SHAPE, place_regions
+from tcd_fast.imaging.regions import Regions, place_regions
 from tcd_fast.runtime.capacity import require_memory
 from tcd_fast.runtime.threads import map_ahead
 from tcd_fast.store.folders import write_whole
@@ -24,15 +25,19 @@ from tcd_fast.store.manifest import reading_stored
 Split = Literal["train", "validation", "test"]
 
 HELD_OUT_SHARE = 0.15  # For validation, and again for test.
-PATIENT_BYTES = 770_000  # The size of one patient's arrays.
+SCAN_BYTES = 430_000  # One scan, with its share of the patient's other arrays.
 ARRAYS_FILE = "arrays.safetensors"
+FIRST_FORMAT_ARRAYS = ("screening", "followup", "weights", "doses")
 
 
 class Member(BaseModel):
     subject: str
     split: Split
-    interval_days: int | None
-    flags: list[str] = []  # Reasons to doubt either scan.
+    days: list[int]  # Of each scan, since the first.
+    followup: int | None  # Which scan is that of month 12, if any is.
+    interval_days: int | None  # That scan's days, if they were given and not assumed.
+    covariates: dict[str, float | str] = {}
+    flags: list[str] = []  # Reasons to doubt a scan.
     identity: Identity = Field(default_factory=Identity)
 
 
@@ -45,79 +50,78 @@ class CohortManifest(PreprocessedManifest):
     simulated: bool  # Some scans came from `tcd-fast simulate`.
     members: list[Member]
 
-
-@dataclass(frozen=True)
-class Arrays:
-    """One entry a patient along the first axis. Images are uptake ratios."""
-
-    screening: np.ndarray  # float16 (18, 109, 91)
-    followup: np.ndarray  # float16 (14, 109, 91)
-    weights: np.ndarray  # float32 (109, 91)
-    doses: np.ndarray  # float32 (12,), mg a day
-    regions: np.ndarray  # uint8 (4, 14, 38, 45): the masks of `Regions`
-
     @classmethod
-    def empty(cls, patients: int) -> Self:
-        return cls(
-            np.empty((patients, *grid.SCREENING_SHAPE), np.float16),
-            np.empty((patients, grid.SLICES, *grid.PLANE), np.float16),
-            np.empty((patients, *grid.PLANE), np.float32),
-            np.empty((patients, MONTHS), np.float32),
-            np.empty((patients, *MASKS_SHAPE), np.uint8),
-        )
-
-    @property
-    def conditioning(self) -> Conditioning[np.ndarray]:
-        return Conditioning(self.screening, self.doses)
-
-    def __len__(self) -> int:
-        return len(self.doses)
-
-    def __getitem__(self, patients: slice | list[int]) -> Self:
-        return type(self)(*(getattr(self, field.name)[patients] for field in fields(self)))
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields["format_version"] == 1:
+            for member in fields["members"]:
+                member |= {"days": [0, member["interval_days"] or YEAR_DAYS], "followup": 1}
+        return super().migrated(fields)
 
 
 @dataclass(frozen=True)
 class Cohort:
     manifest: CohortManifest
-    arrays: Arrays
+    patients: list[History]  # In the order of the members. Their scans are float16.
 
     @classmethod
-    def build(cls, members: list[Member], arrays: Arrays, seed: int, simulated: bool) -> Self:
+    def build(
+        cls, members: list[Member], patients: list[History], seed: int, simulated: bool
+    ) -> Self:
         manifest = CohortManifest(
             preprocessing=current_preprocessing(),
-            fingerprint=_fingerprint(members, vars(arrays)),
+            fingerprint=_fingerprint(members, patients),
             seed=seed,
             simulated=simulated,
             members=members,
         )
-        return cls(manifest, arrays)
+        return cls(manifest, patients)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         manifest = CohortManifest.read(folder)
-        require_memory(2 * PATIENT_BYTES * len(manifest.members), str(folder), "free some")
+        members = manifest.members
+        scans = sum(len(member.days) for member in members)
+        require_memory(2 * SCAN_BYTES * scans, str(folder), "free some")
         with reading_stored(folder / ARRAYS_FILE):
             stored = load_file(folder / ARRAYS_FILE)
-            if _fingerprint(manifest.members, stored) != manifest.fingerprint:
+            if "scans" in stored:
+                patients = _histories(members, stored)
+                found = _fingerprint(members, patients)
+            else:
+                patients = _histories(members, _from_first_format(stored))
+                splits = [(member.subject, member.split) for member in members]
+                found = _digest(splits, (stored[name] for name in FIRST_FORMAT_ARRAYS))
+            if found != manifest.fingerprint:
                 raise ValueError("it does not match the fingerprint in cohort.json")
-            if manifest.preprocessing == UNSCALED:  # Format 1 stored no regions or identities.
-                drawn = map_ahead(place_regions, stored["screening"])
-                stored["regions"] = np.stack([regions.masks for regions in drawn])
-            pairs = zip(stored["screening"][:, grid.CORE], stored["followup"], strict=True)
-            for member, pair in zip(manifest.members, pairs, strict=True):
-                member.identity.prints = member.identity.prints or list(map(noise_print, pair))
-            return cls(manifest, Arrays(**stored))
+        if manifest.preprocessing == UNSCALED:  # Format 1 stored no identities.
+            for member, patient in zip(members, patients, strict=True):
+                member.identity.prints = list(map(noise_print, patient.cores))
+        return cls(manifest, patients)
 
     def save(self, folder: Path) -> None:
-        write_whole(folder / ARRAYS_FILE, save(vars(self.arrays)))
+        arrays = {
+            "scans": np.concatenate([patient.scans for patient in self.patients]),
+            "weights": np.stack([patient.weights for patient in self.patients]),
+            "doses": np.stack([patient.doses for patient in self.patients]),
+            "regions": np.stack([patient.regions.masks for patient in self.patients]),
+        }
+        write_whole(folder / ARRAYS_FILE, save(arrays))
         self.manifest.write(folder)
 
-    def split(self, name: Split) -> Arrays:
-        return self.arrays[self.indices(name)]
+    def split(self, name: Split) -> list[History]:
+        return [self.patients[index] for index in self.indices(name)]
 
     def indices(self, name: Split) -> list[int]:
         return [i for i, member in enumerate(self.manifest.members) if member.split == name]
+
+    def first_years(self, indices: Iterable[int]) -> dict[int, History]:
+        """By index, the screening scan and that of month 12, of those patients who have it."""
+        followups = {index: self.manifest.members[index].followup for index in indices}
+        return {i: self.patients[i].pair(later) for i, later in followups.items() if later}
+
+    def pairs(self, indices: Sequence[int]) -> dict[int, History]:
+        """`first_years`, or if nobody has a scan at month 12, everyone's first two scans."""
+        return self.first_years(indices) or {i: self.patients[i].pair(1) for i in indices}
 
 
 def assign_splits(subjects: list[str], seed: int) -> dict[str, Split]:
@@ -131,9 +135,38 @@ def assign_splits(subjects: list[str], seed: int) -> dict[str, Split]:
     }
 
 
-def _fingerprint(members: list[Member], arrays: Mapping[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(repr([(member.subject, member.split) for member in members]).encode())
-    for field in fields(Arrays):
-        if field.name in arrays:
-            digest.update(arrays[field.name].data)
+def _histories(members: list[Member], arrays: Mapping[str, np.ndarray]) -> list[History]:
+    scans = np.split(arrays["scans"], np.cumsum([len(member.days) for member in members])[:-1])
+    others = (arrays[name] for name in ("regions", "weights", "doses"))
+    return [
+        History(
+            own,
+            np.divide(member.days, MONTH_DAYS),
+            Regions(masks),
+            weights,
+            whole_course(doses),
+            member.covariates,
+        )
+        for member, own, masks, weights, doses in zip(members, scans, *others, strict=True)
+    ]
+
+
+def _from_first_format(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """It had no regions, and no slices beyond the follow-up's 14: the outermost stand in."""
+    margins = [(0, 0), (grid.MARGIN, grid.MARGIN), (0, 0), (0, 0)]
+    pairs = np.stack([stored["screening"], np.pad(stored["followup"], margins, "edge")], 1)
+    masks = [regions.masks for regions in map_ahead(place_regions, stored["screening"])]
+    return {**stored, "scans": pairs.reshape(-1, *pairs.shape[2:]), "regions": np.stack(masks)}
+
+
+def _fingerprint(members: list[Member], patients: list[History]) -> str:
+    facts = [(m.subject, m.split, m.days, m.followup, m.covariates) for m in members]
+    arrays = ((p.scans, p.weights, p.doses, p.regions.masks) for p in patients)
+    return _digest(facts, (array for own in arrays for array in own))
+
+
+def _digest(facts: object, arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.sha256(repr(facts).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""One patient's scans in a download: which belong together, their order, and the pair to learn."""
+"""One patient's scans in a download: which belong together, their order, and their visits."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -17,53 +17,57 @@ from tcd_fast.cohort.decisions import (
     Decision,
     Decisions,
 )
-from tcd_fast.cohort.patients import Listed
+from tcd_fast.cohort.history import MAX_SCANS, MAX_SPAN
+from tcd_fast.cohort.patients import WINDOW_DAYS, YEAR_DAYS, Listed
 from tcd_fast.errors import InputError
 from tcd_fast.formats import files, ppmi
 from tcd_fast.formats.acquisition import Acquisition
+from tcd_fast.formats.dates import MONTH_DAYS
 from tcd_fast.formats.dicom import Volume
 from tcd_fast.formats.ppmi import Found
 from tcd_fast.formats.reader import find_volume
 from tcd_fast.formats.scan import NotAVolume
 
-YEAR_DAYS = 365
-WINDOW_DAYS = (270, 550)  # About 9 to 18 months: screening to month 12 is often 14.
 SAME_VISIT_DAYS = 90
 
 Series = dict[date, Found]  # Each day's best scan of one tracer and one reconstruction.
 
 
-class Pairing(NamedTuple):
-    pair: Series  # The screening scan and the follow-up; empty if there is a `problem`.
+class Timeline(NamedTuple):
+    visits: Series  # The screening scan and those after it; empty if there is a `problem`.
     decisions: Decisions  # About each of the patient's scans.
+    followup: date | None = None  # The visit that is month 12.
     problem: str = ""
 
 
-def choose_pair(scans: list[Found], collection: Collection | None) -> Pairing:
-    """From one patient's scans. Those of the pair stay UNPAIRED until their images are read."""
+def choose_visits(scans: list[Found], collection: Collection | None) -> Timeline:
+    """From one patient's scans. Those chosen stay UNPAIRED until their images are read."""
     decided = {scan: _judge(scan) for scan in scans}
     try:
         candidates, decided = _sort_into_series(decided, collection)
     except InputError as error:
-        return Pairing({}, decided, str(error))
-    problems = []
+        return Timeline({}, decided, problem=str(error))
+    problems, timelines = [], []
     for series in candidates:
         try:
-            first = _screening(series, decided, collection)
-            second = _followup(series, first, collection)
+            visits = _from_screening(series, _screening(series, decided, collection))
         except InputError as error:
             problems.append(error)
             continue
+        first = min(visits)
         chosen = Decision(RECONSTRUCTION, f"{series[first].description} is used")
         others = {s: chosen for each in candidates if each is not series for s in each.values()}
-        for day in series.keys() - {first, second}:
+        for day in series.keys() - visits.keys():
             others[series[day]] = Decision(EXTRA, f"{(day - first).days} days after screening")
-        return Pairing({day: series[day] for day in (first, second)}, decided | others)
+        timelines.append(Timeline(visits, decided | others, _followup(visits, collection)))
+    if timelines:
+        return min(timelines, key=lambda timeline: timeline.followup is None)
     if not problems:
-        return Pairing({}, decided, "has no reconstructed DaTscan")
+        return Timeline({}, decided, problem="has no reconstructed DaTscan")
     passed_over = {decision.use for decision in decided.values()} & {TRACER, RECONSTRUCTION}
-    unlike = "; scans of another tracer or reconstruction do not count" * bool(passed_over)
-    return Pairing({}, decided, f"{problems[0]}{unlike}")
+    several = bool(passed_over) or len(candidates) > 1
+    unlike = "; scans of another tracer or reconstruction do not count" * several
+    return Timeline({}, decided, problem=f"{problems[0]}{unlike}")
 
 
 def in_order(scans: list[Found], collection: Collection | None) -> list[Listed]:
@@ -121,22 +125,23 @@ def _screening(series: Series, decided: Decisions, collection: Collection | None
     return first
 
 
-def _followup(series: Series, first: date, collection: Collection | None) -> date:
+def _from_screening(series: Series, first: date) -> Series:
+    days = [day for day in sorted(series) if 0 <= (day - first).days <= MAX_SPAN * MONTH_DAYS]
+    if len(days) < 2:
+        raise InputError(f"has no scan after the screening scan of {first}")
+    return {day: series[day] for day in days[:MAX_SCANS]}
+
+
+def _followup(visits: Series, collection: Collection | None) -> date | None:
     """Month 12 if the table names it. An unscheduled visit may stand in, but no planned one."""
-    later = {day: _visit(series[day], day, collection) for day in sorted(series) if day > first}
+    first, names = min(visits), {day: _visit(scan, day, collection) for day, scan in visits.items()}
     usable = [
-        (not MONTH_12.fullmatch(visit), abs((day - first).days - YEAR_DAYS), day)
-        for day, visit in later.items()
+        (not MONTH_12.fullmatch(name), abs((day - first).days - YEAR_DAYS), day)
+        for day, name in names.items()
         if WINDOW_DAYS[0] <= (day - first).days <= WINDOW_DAYS[1]
-        and (MONTH_12.fullmatch(visit) or not SCHEDULED.fullmatch(visit))
+        and (MONTH_12.fullmatch(name) or not SCHEDULED.fullmatch(name))
     ]
-    if not usable:
-        gaps = ", ".join(f"{(day - first).days} {visit}".strip() for day, visit in later.items())
-        raise InputError(
-            f"has no scan {WINDOW_DAYS[0]} to {WINDOW_DAYS[1]} days after the first that can be"
-            " month 12" + (f" (only at {gaps})" if gaps else "")
-        )
-    return min(usable)[-1]
+    return min(usable)[-1] if usable else None
 
 
 def _visit(scan: Found, day: date, collection: Collection | None) -> str:

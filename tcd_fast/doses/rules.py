@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tcd_fast.choices import RuleName
-from tcd_fast.doses.course import MONTHS, Doses, check_doses
+from tcd_fast.doses.course import MONTHS, Doses, check_dose
 from tcd_fast.doses.drugs import DrugTable
 from tcd_fast.doses.log import Medication
 from tcd_fast.doses.regimen import month_dose
@@ -38,18 +38,17 @@ class Rule:
         if name == RuleName.default:
             self._table = DrugTable(drugs) if drugs else _built_in_drugs()
 
-    def monthly_ledd(self, medications: Sequence[Medication], first: int) -> Doses:
-        """Twelve doses, from month `first` on."""
-        return known_doses(self.explain(medications, first))
-
-    def explain(self, medications: Sequence[Medication], first: int) -> list[Month]:
+    def explain(
+        self, medications: Sequence[Medication], first: int, count: int = MONTHS
+    ) -> list[Month]:
+        """`count` months, from month `first` on."""
         months = []
-        for month in range(first, first + MONTHS):
+        for month in range(first, first + count):
             active = [row for row in medications if row.active(month)]
             try:
                 dose, note = self._dose(medications, active, month)
                 with naming(f"{' and '.join(row.place for row in active)}, column ledd"):
-                    check_doses([dose])
+                    check_dose(dose)
                 months.append(Month(format_month(month), round(dose, 6), active, note))
             except InputError as error:
                 months.append(Month(format_month(month), None, active, str(error)))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tcd_fast.cohort.stored import Arrays
+from tcd_fast.cohort.pairs import Pairs
 from tcd_fast.formats import grid
 from tcd_fast.formats.grid import Image
 from tcd_fast.model.linear import Blur, LinearForecast
@@ -20,8 +20,8 @@ class Baselines(nn.Module):
         self.blurs = nn.ModuleList(map(Blur, SIGMAS))
         self.best_blur = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
-    def fit(self, training: Arrays) -> None:
-        parts = training.screening, training.followup, training.weights
+    def fit(self, training: Pairs) -> None:
+        parts = training.given.screening, training.followup, training.weights
         screening, followup, weights = map(torch.from_numpy, parts)
         self.linear.fit(screening, followup, weights)
         errors = torch.zeros(len(SIGMAS))

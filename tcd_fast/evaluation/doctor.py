@@ -13,6 +13,7 @@ from tcd_fast.formats import grid
 from tcd_fast.imaging import preprocess
 from tcd_fast.model.config import TINY, Config
 from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.run import new_model
 from tcd_fast.runtime.device import sampling_dtype, training_dtype
 from tcd_fast.runtime.graphs import capturer_for
 from tcd_fast.runtime.seeds import initialising, stream
@@ -50,8 +51,8 @@ def relative_error(actual: Tensor, reference: Tensor) -> float:
 def random_model(config: Config) -> Forecaster:
     """A model in which every weight matters: a new one's output layer is zero."""
     with initialising("random model"):
-        model = Forecaster(config).eval()
-        for parameter in model.unet.parameters():
+        model = new_model(config).eval()
+        for parameter in (each for unet in model.unets() for each in unet.parameters()):
             parameter.data += 0.02 * torch.randn_like(parameter)
     return model
 
@@ -133,12 +134,12 @@ def _check_sampler(device: torch.device) -> Iterator[Check]:
         inputs = [
             torch.randn(size, 1, *TINY.canvas, generator=generator),
             torch.randn(size, model.coding.plane_count, *TINY.canvas, generator=generator),
-            torch.randn(size, TINY.treatment.latent, generator=generator),
+            torch.randn(size, model.code_size, generator=generator),
         ]
-        noise, conditions, treatment = (tensor.to(device) for tensor in inputs)
-        actual = sampler(noise, conditions, treatment, plan)
-        noise, conditions, treatment = (tensor.double() for tensor in inputs)
+        noise, conditions, code = (tensor.to(device) for tensor in inputs)
+        actual = sampler(noise, conditions, code, plan)
+        noise, conditions, code = (tensor.double() for tensor in inputs)
         with use_backend("reference"):
-            errors.append(relative_error(actual, exact(noise, conditions, treatment, plan)))
+            errors.append(relative_error(actual, exact(noise, conditions, code, plan)))
     name = "Sampling by graph replay" if sampler.capturer else "Sampling"
     yield Check(name, float(np.max(errors)), NETWORK_FACTOR * TOLERANCE[sampling_dtype(device)])

@@ -24,6 +24,22 @@ def image_metrics(forecast: Image, truth: Image, weights: Image, max_ratio: floa
     return np.einsum("mkji,ji->mk", maps, weights, dtype=float) / weights.sum(dtype=float)
 
 
+def mean_squared_error(forecast: Image, truth: Image, weights: Image, max_ratio: float) -> float:
+    """The mean over slices of `image_metrics`' last, at a small part of its cost."""
+    squares = np.square(forecast - truth).mean(0, dtype=float)
+    return float(np.average(squares, weights=weights) * (2 / max_ratio) ** 2)
+
+
+def crps(draws: Matrix, truth: Matrix) -> Matrix:
+    """The continuous ranked probability score of each column, E|x − y| − E|x − x'| / 2.
+
+    It is lowest for draws from the true distribution. For one fixed value it is the absolute error.
+    """
+    count = len(draws)
+    half_gap = (2 * np.arange(count) - count + 1) @ np.sort(draws, 0) / (count * (count - 1))
+    return np.abs(draws - truth).mean(0) - half_gap
+
+
 def texture(slab: Image, weights: Image) -> Matrix:
     """TEXTURES. Sharpness is the 95th percentile of the in-plane gradient over the striatal ROI."""
     steepness = np.hypot(*np.gradient(slab, axis=(1, 2)))[:, weights == WEIGHTS[0]]

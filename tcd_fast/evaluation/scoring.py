@@ -1,47 +1,63 @@
 """Forecasts held-out patients by every method, and scores each against the true follow-up."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from tcd_fast.cohort.stored import Cohort
+from tcd_fast.choices import MAX_HORIZON
+from tcd_fast.cohort.history import History
+from tcd_fast.cohort.stored import Cohort, Member
+from tcd_fast.doses.course import MONTHS
 from tcd_fast.errors import InputError
 from tcd_fast.evaluation.baselines import Baselines
+from tcd_fast.evaluation.horizons import MOST_SCANS
 from tcd_fast.evaluation.metrics import image_metrics, texture
-from tcd_fast.forecast.prediction import Prediction, interpret
-from tcd_fast.forecast.predictor import Images, Predictor, Settings
+from tcd_fast.forecast.prediction import Prediction
+from tcd_fast.forecast.predictor import Predictor, Question, Wanted
+from tcd_fast.forecast.prospect import Prospect
+from tcd_fast.forecast.settings import Settings
 from tcd_fast.formats.grid import Image, Matrix
-from tcd_fast.imaging.regions import Regions
-from tcd_fast.model.run import Run, RunManifest
+from tcd_fast.model.run import RunManifest, usable
 from tcd_fast.runtime.seeds import stream
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One patient's. Ratios are in the order of regions.MEASURES."""
+    """One patient's, at month 12. Ratios are in the order of regions.MEASURES."""
 
     subject: str
+    visit: int  # Which of the patient's scans that is.
     images: dict[str, Matrix]  # By method: `image_metrics`.
     ratios: dict[str, Matrix]  # By method.
     true_ratios: Matrix
     intervals: Matrix  # (2, 5): low and high.
     textures: Matrix  # (2, 3): the draw's and the follow-up's.
-    mean_dose: float
-    shuffled_dose: float
+    more_dose: float  # The mean dose, less that of `shuffled_ledd`.
     flags: list[str]  # Of the scans.
 
 
-@dataclass(frozen=True)
-class Scored:
-    scores: Scores
-    followup: Image
+class Yearly(NamedTuple):
+    """A patient's forecast of month 12 from their first scan."""
+
+    pair: History
     prediction: Prediction
+    shuffled: Prospect  # Under another patient's doses.
 
 
-def choose_patients(run: RunManifest, cohort: Cohort, every_split: bool) -> tuple[list[int], int]:
-    """Indices of the patients to score, and how many are passed over because the run saw them."""
+class Forecasted(NamedTuple):
+    member: Member
+    patient: History
+    prospects: list[Prospect]  # From the first scan, the first two, and so on.
+    yearly: Yearly | None
+
+
+def choose_patients(
+    run: RunManifest, cohort: Cohort, every_split: bool
+) -> tuple[dict[int, History], int]:
+    """The patients to score by index, and how many are passed over because the run saw them."""
     members = cohort.manifest.members
     wanted = [i for i, member in enumerate(members) if every_split or member.split == "test"]
     seen = run.has_seen(cohort)
@@ -52,71 +68,80 @@ def choose_patients(run: RunManifest, cohort: Cohort, every_split: bool) -> tupl
             if wanted
             else "has no test patient; a cohort needs at least 4 patients for one"
         )
-    return unseen, len(wanted) - len(unseen)
+    if not (patients := usable(cohort, unseen, run.config)):
+        raise InputError(
+            "has no patient to score: this run needs a scan at month 12 and twelve doses"
+        )
+    return patients, len(wanted) - len(unseen)
 
 
-def score_patients(
-    run: Run,
+def forecast_patients(
     predictor: Predictor,
-    baselines: Baselines,
     cohort: Cohort,
-    patients: list[int],
+    patients: Mapping[int, History],
     settings: Settings,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Iterator[Scored]:
-    arrays, members = cohort.arrays, cohort.manifest.members
+) -> Iterator[Forecasted]:
+    indices, members, size = list(patients), cohort.manifest.members, predictor.drawer.slabs
+    pairs = cohort.pairs(indices)
     # Each patient takes the doses of their neighbour in a random circle, so none keeps their own.
-    ring = np.take(patients, torch.randperm(len(patients), generator=stream(settings.seed, "ring")))
+    ring = np.take(indices, torch.randperm(len(indices), generator=stream(settings.seed, "ring")))
     donors = dict(zip(ring.tolist(), np.roll(ring, 1).tolist(), strict=True))
 
-    for start in range(0, len(patients), predictor.slabs):
-        group = patients[start : start + predictor.slabs]
-        own = arrays.conditioning[group].map(lambda array: array.astype(np.float32))
-        swapped = replace(own, doses=arrays.doses[[donors[index] for index in group]])
-        streams = [members[index].subject for index in group]
-        forecasts = predictor(own, streams, settings)
-        shuffled = predictor(swapped, streams, Settings(steps=1, draws=0))
-        for place, index in enumerate(group):
-            regions, flags = Regions(arrays.regions[index]), members[index].flags
-            prediction = interpret(own[place], regions, forecasts[place], run, flags)
-            images = _by_method(prediction, shuffled[place], run, baselines)
-            other_dose = float(np.mean(swapped.doses[place], dtype=float))
-            scores = _score(cohort, index, prediction, images, other_dose, run)
-            yield Scored(scores, arrays.followup[index].astype(np.float32), prediction)
-        on_progress(start + len(group), len(patients))
+    def questions(index: int) -> Iterator[Question]:
+        patient, swapped = patients[index], patients[donors[index]].first(1).ahead
+        for scans in range(1, min(len(patient) - 1, MOST_SCANS) + 1):
+            known = patient.first(scans)
+            yield Question(known, [known.ahead, *[swapped] * (scans == 1)], members[index].subject)
+
+    def horizon(index: int) -> int:
+        return min(pairs[index].now, MAX_HORIZON) if predictor.two_levels else MONTHS
+
+    for start in range(0, len(indices), size):
+        asked = {index: list(questions(index)) for index in indices[start : start + size]}
+        answers = iter(
+            predictor.prospects([q for own in asked.values() for q in own], settings.seed)
+        )
+        found = {index: [next(answers) for _ in own] for index, own in asked.items()}
+        wanted = {
+            index: Wanted(own[0][0], horizon(index), members[index].subject)
+            for index, own in found.items()
+            if index in pairs
+        }
+        images = predictor.images(list(wanted.values()), settings)
+        for index, own in found.items():
+            member, yearly = members[index], None
+            if index in pairs:
+                made = Prediction.of(
+                    wanted[index], next(images), predictor.calibration, member.flags
+                )
+                yearly = Yearly(pairs[index], made, shuffled=own[0][1])
+            yield Forecasted(member, patients[index], [each[0] for each in own], yearly)
+        on_progress(start + len(asked), len(indices))
 
 
-def _by_method(
-    prediction: Prediction, shuffled: Images, run: Run, baselines: Baselines
-) -> dict[str, Image]:
-    given, own, mean = prediction.given.map(torch.from_numpy), prediction.images, run.model.mean
-    images = {"expected": own.expected, "draw": own.draws[0], **baselines(given.screening)}
-    images["shuffled_ledd"] = shuffled.expected
-    if mean.method:
-        alone = given.map(lambda tensor: tensor[None].to(run.model.levels.device))
-        images[mean.method] = mean(alone)[0].cpu().numpy()
-    return images
-
-
-def _score(
-    cohort: Cohort,
-    index: int,
-    prediction: Prediction,
-    images: dict[str, Image],
-    shuffled_dose: float,
-    run: Run,
+def score_year(
+    forecasted: Forecasted, yearly: Yearly, baselines: Baselines, max_ratio: float
 ) -> Scores:
-    member, regions = cohort.manifest.members[index], prediction.regions
-    followup, weights = cohort.arrays.followup[index].astype("f"), cohort.arrays.weights[index]
-    scale = run.manifest.config.max_ratio
+    (pair, prediction, shuffled), member = yearly, forecasted.member
+    month, followup, weights = prediction.month, pair.latest, pair.weights
+    images: dict[str, Image] = {
+        "expected": prediction.images.expected,
+        "draw": prediction.images.draws[0],
+        **baselines(torch.from_numpy(pair.scans[0]).float()),
+        "shuffled_ledd": shuffled.expected(month),
+    }
+    if (anchor := prediction.prospect.anchor(month)) is not None:
+        images["anchor"] = anchor
+    more = np.nan_to_num(pair.doses[:month] - shuffled.history.doses[:month])
     return Scores(
         member.subject,
-        images={name: image_metrics(x, followup, weights, scale) for name, x in images.items()},
-        ratios={name: regions.ratios(image) for name, image in images.items()},
-        true_ratios=regions.ratios(followup),
+        visit=forecasted.patient.months.tolist().index(pair.months[1]),
+        images={name: image_metrics(x, followup, weights, max_ratio) for name, x in images.items()},
+        ratios={name: pair.regions.ratios(image) for name, image in images.items()},
+        true_ratios=pair.regions.ratios(followup),
         intervals=np.array([(ratio.low, ratio.high) for ratio in prediction.ratios.values()]).T,
         textures=np.stack([texture(slab, weights) for slab in (images["draw"], followup)]),
-        mean_dose=float(np.mean(prediction.doses)),
-        shuffled_dose=shuffled_dose,
+        more_dose=float(more.sum() / max(month, 1)),
         flags=member.flags,
     )

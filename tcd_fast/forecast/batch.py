@@ -2,42 +2,67 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-import numpy as np
-
-from tcd_fast.cohort.conditioning import Conditioning, stack
+from tcd_fast.cohort.history import History
 from tcd_fast.cohort.patients import LeftOut
-from tcd_fast.cohort.visits import load_scan
+from tcd_fast.cohort.visits import as_history, load_later, load_scan
 from tcd_fast.errors import InputError, naming
-from tcd_fast.forecast.prediction import Prediction, interpret
-from tcd_fast.forecast.predictor import Images, Predictor, Settings
+from tcd_fast.forecast.drawer import OnStep
+from tcd_fast.forecast.prediction import Prediction
+from tcd_fast.forecast.predictor import Images, Predictor, Question, Wanted
 from tcd_fast.forecast.requests import Request
+from tcd_fast.forecast.settings import Settings
+from tcd_fast.formats.dates import MONTH_DAYS
 from tcd_fast.formats.reader import source_name
 from tcd_fast.imaging.identity import noise_print
 from tcd_fast.imaging.provenance import current_preprocessing
 from tcd_fast.imaging.visit import Visit
-from tcd_fast.model.calibration import Calibration
 from tcd_fast.model.run import Run
 from tcd_fast.runtime.threads import map_ahead
 
-HELD_DRAWS = 64  # The most of a patient's draws in memory, unless one scenario has more.
-FULL_SPREAD_STEPS = 20
+HELD_DRAWS = 64  # The most of a patient's draws in memory, unless one horizon has more.
 
 
-Loaded = tuple[Request, Visit]
+class Loaded(NamedTuple):
+    request: Request
+    history: History
+    latest: Visit  # Forecasts are laid over it.
+    flags: list[str]  # Of all the scans.
 
 
 @dataclass(frozen=True)
 class PatientForecast:
-    request: Request
-    screening: Visit
-    predictions: dict[str, Prediction]  # As the request's regimens.
+    patient: Loaded
+    predictions: dict[str, list[Prediction]]  # As the request's regimens, then by horizon.
+
+
+def load_patient(request: Request) -> Loaded:
+    visits: dict[int, Visit] = {}
+    for day, scan in request.scans.items():
+        visits[day] = load_later(scan, list(visits.values())) if visits else load_scan(scan)
+    last = max(visits)
+    flags = [
+        f"The scan {(last - day) / MONTH_DAYS:.0f} months earlier: " * (day < last) + flag
+        for day, visit in visits.items()
+        for flag in visit.flags
+    ]
+    history = as_history(visits, request.past_doses, request.covariates)
+    return Loaded(request, history, visits[last], flags)
 
 
 def load_all(requests: Iterable[Request], burst: int) -> Iterator[Loaded | LeftOut]:
     """Reads scans on other threads, `burst` ahead of their use."""
-    return map_ahead(_load, requests, burst)
+
+    def load(request: Request) -> Loaded | LeftOut:
+        try:
+            with naming(request.place):
+                return load_patient(request)
+        except InputError as error:
+            return LeftOut(request.subject, str(error))
+
+    return map_ahead(load, requests, burst)
 
 
 def forecast_all(
@@ -45,61 +70,38 @@ def forecast_all(
     run: Run,
     patients: Iterable[Loaded],
     settings: Settings,
-    on_step: Callable[[int], None] = lambda slabs: None,
-    unload: Callable[[Loaded, str, Images], Images] | None = None,
+    on_step: OnStep = lambda slabs: None,
+    unload: Callable[[Loaded, str, Prediction], Images] | None = None,
 ) -> Iterator[PatientForecast | LeftOut]:
-    """A patient's many draws go through `unload`, one scenario at a time, to keep memory flat."""
+    """A patient's many draws go through `unload`, one horizon at a time, to keep memory flat."""
     remaining, mismatch = iter(patients), run.manifest.mismatch(current_preprocessing())
     while group := list(itertools.islice(remaining, predictor.patients_at_once(settings))):
-        forecasts = _forecast_in_parts(predictor, group, settings, on_step)
-        for request, scan in group:
-            predictions, finite = {}, True
-            for name in request.regimens:
-                given, images = next(forecasts)
-                finite &= images.finite()
-                if settings.steps < FULL_SPREAD_STEPS:
-                    images = _with_true_spread(images, run.calibration)
-                if unload and settings.draws * len(request.regimens) > HELD_DRAWS:
-                    images = unload((request, scan), name, images)
-                flags = scan.flags + mismatch
-                predictions[name] = interpret(given, scan.regions, images, run, flags)
+        questions = list(map(_question, group))
+        prospects = predictor.prospects(questions, int(settings.seed), on_step)
+        wanted = [
+            Wanted(prospect, month, question.stream)
+            for question, own in zip(questions, prospects, strict=True)
+            for prospect, month in itertools.product(own, settings.horizons)
+        ]
+        made = zip(wanted, predictor.images(wanted, settings, on_step), strict=True)
+        for patient in group:
+            request, finite = patient.request, True
+            predictions: dict[str, list[Prediction]] = {name: [] for name in request.regimens}
+            cases = list(itertools.product(predictions, settings.horizons))
+            for name, _ in cases:
+                prediction = Prediction.of(*next(made), run.calibration, patient.flags + mismatch)
+                finite &= prediction.images.finite()
+                if unload and settings.draws * len(cases) > HELD_DRAWS:
+                    prediction = replace(prediction, images=unload(patient, name, prediction))
+                predictions[name].append(prediction)
             if finite:
-                yield PatientForecast(request, scan, predictions)
+                yield PatientForecast(patient, predictions)
             else:
-                reason = f"{source_name(request.scan)}: its forecast is not finite"
-                yield LeftOut(request.subject, reason)
+                scan = source_name(request.scans[max(request.scans)])
+                yield LeftOut(request.subject, f"{scan}: its forecast is not finite")
 
 
-def _forecast_in_parts(
-    predictor: Predictor, group: list[Loaded], settings: Settings, on_step: Callable[[int], None]
-) -> Iterator[tuple[Conditioning[np.ndarray], Images]]:
-    """One for each patient and scenario, in order."""
-    cases, streams = [], []
-    for request, scan in group:
-        cases += [Conditioning(scan.values, np.array(d)) for d in request.regimens.values()]
-        # Two patients' files may have one name, so the noise follows from the scan as well.
-        streams += [f"{request.subject} {noise_print(scan.core)[:4].hex()}"] * len(request.regimens)
-    size = max(HELD_DRAWS // max(settings.draws, 1), 1)
-    for start in range(0, len(cases), size):
-        part = slice(start, start + size)
-        images = predictor(stack(cases[part]), streams[part], settings, on_step)
-        yield from zip(cases[part], images, strict=True)
-
-
-def _with_true_spread(images: Images, calibration: Calibration) -> Images:
-    """Few steps leave draws too alike. They are spread to the error seen on validation patients."""
-    if images.sd is None:
-        return images
-    wanted = np.linalg.norm(calibration.voxel_error(images.expected))
-    gain, centre = max(wanted / (np.linalg.norm(images.sd) + 1e-9), 1), images.draws.mean(0)
-    for draw in images.draws:
-        draw[:] = (centre + gain * (draw - centre)).clip(0)
-    return Images.of(images.expected, images.draws)
-
-
-def _load(request: Request) -> Loaded | LeftOut:
-    try:
-        with naming(request.place):
-            return request, load_scan(request.scan)
-    except InputError as error:
-        return LeftOut(request.subject, str(error))
+def _question(patient: Loaded) -> Question:
+    """Two patients' files may have one name, so the noise follows from the scan as well."""
+    stream = f"{patient.request.subject} {noise_print(patient.latest.core)[:4].hex()}"
+    return Question(patient.history, list(patient.request.regimens.values()), stream)

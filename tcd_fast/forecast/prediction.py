@@ -1,38 +1,51 @@
 """A forecast in a reader's terms: binding ratios, their intervals, and reasons for doubt."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from tcd_fast.cohort.conditioning import Conditioning
 from tcd_fast.doses.course import Doses
-from tcd_fast.forecast.predictor import Images
-from tcd_fast.formats import grid
-from tcd_fast.formats.grid import Image
+from tcd_fast.forecast.predictor import Images, Wanted
+from tcd_fast.forecast.prospect import Prospect
+from tcd_fast.formats.grid import Matrix
 from tcd_fast.imaging.quality_features import measure_features
-from tcd_fast.imaging.regions import Regions, asymmetry
-from tcd_fast.model.calibration import Ratio
-from tcd_fast.model.run import Run
+from tcd_fast.imaging.regions import asymmetry
+from tcd_fast.model.calibration import Calibration, Ratio
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """One patient under one course of doses."""
+    """One patient under one course of doses, at one horizon."""
 
-    given: Conditioning[np.ndarray]
-    regions: Regions
+    prospect: Prospect
+    month: int
     images: Images
     ratios: dict[str, Ratio]
+    draw_ratios: Matrix  # (draws, 5): MEASURES, as measured on each draw.
     flags: list[str]
 
-    @property
-    def screening(self) -> Image:
-        """The 14 slices that are forecast."""
-        return self.given.screening[grid.CORE]
+    @classmethod
+    def of(
+        cls, wanted: Wanted, images: Images, calibration: Calibration, scan_flags: list[str]
+    ) -> Self:
+        prospect, month, _ = wanted
+        history = prospect.history
+        unusual = calibration.scan_flags(measure_features(history.latest, history.regions))
+        flags = [*scan_flags, *unusual, *prospect.flags(month)]
+        drawn = history.regions.ratios(images.draws)
+        return cls(prospect, month, images, prospect.ratios(month), drawn, flags)
 
     @property
     def doses(self) -> Doses:
-        return tuple(self.given.doses.tolist())
+        """From the latest scan to the horizon."""
+        history = self.prospect.history
+        return tuple(history.doses[history.now :][: self.month].tolist())
+
+    @property
+    def mean_dose(self) -> float | None:
+        """Of those that are known."""
+        return float(np.nanmean(self.doses)) if np.isfinite(self.doses).any() else None
 
     @property
     def asymmetry(self) -> dict[str, dict[str, float]]:
@@ -41,17 +54,3 @@ class Prediction:
             when: asymmetry({name: getattr(ratio, when) for name, ratio in self.ratios.items()})
             for when in ("screening", "expected")
         }
-
-
-def interpret(
-    given: Conditioning[np.ndarray],
-    regions: Regions,
-    images: Images,
-    run: Run,
-    scan_flags: list[str],
-) -> Prediction:
-    screening, calibration = given.screening[grid.CORE], run.calibration
-    ratios = calibration.ratios(regions.ratios(screening), regions.ratios(images.expected))
-    features, doses = measure_features(screening, regions), given.doses.tolist()
-    outside = calibration.flags(features, doses, run.model.mean.clamps_doses)
-    return Prediction(given, regions, images, ratios, scan_flags + outside)

@@ -1,6 +1,5 @@
 """Runs the reverse process. On CUDA each step is one replay of a captured graph."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tcd_fast.forecast.solvers import Plan
-from tcd_fast.model.forecaster import Forecaster, Solve
+from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.runtime.graphs import Captures
 from tcd_kernels import ddim_update
 
@@ -41,9 +40,9 @@ class Step:
         self.previous.zero_()
         self.conditions.copy_(self.model.unet.fold(conditions))
 
-    def load_window(self, timesteps: Tensor, table: Tensor, treatment: Tensor) -> None:
+    def load_window(self, timesteps: Tensor, table: Tensor, code: Tensor) -> None:
         self.table[: len(table)] = table
-        self.modulation[: len(table)] = self.model.modulate(timesteps[:, None], treatment)
+        self.modulation[: len(table)] = self.model.modulate(timesteps[:, None], code)
         self.position.zero_()
 
     def __call__(self) -> None:
@@ -68,31 +67,28 @@ class Sampler:
         self.model, self.capturer = model, capturer
         self._steps: dict[tuple[int, int], tuple[Step, Callable[[], object]]] = {}
 
-    def solver(self, plan: Plan, on_step: Callable[[], None] = lambda: None) -> Solve:
-        return functools.partial(self, plan=plan, on_step=on_step)
-
     @torch.no_grad()
     def __call__(
         self,
         noise: Tensor,
         conditions: Tensor,
-        treatment: Tensor,
+        code: Tensor,
         plan: Plan,
         on_step: Callable[[], None] = lambda: None,
     ) -> Tensor:
         """Solve from `noise`, (N, 1, *canvas). A plan of one step gives the expected image.
 
-        `treatment` has a row for each patient, whose slices are consecutive and equally many.
+        `code` has a row for each patient, whose slices are consecutive and equally many.
         """
-        key = len(noise), len(treatment)
+        key = len(noise), len(code)
         if key not in self._steps:
-            step = Step(self.model, noise, conditions, len(treatment))
+            step = Step(self.model, noise, conditions, len(code))
             self._steps[key] = step, self.capturer.capture(step) if self.capturer else step
         step, advance = self._steps[key]
         step.start(noise, conditions)
         windows = plan.timesteps.to(noise.device).split(WINDOW), plan.table.to(noise).split(WINDOW)
         for timesteps, table in zip(*windows, strict=True):
-            step.load_window(timesteps, table, treatment)
+            step.load_window(timesteps, table, code)
             for _ in range(len(table)):
                 advance()
                 on_step()

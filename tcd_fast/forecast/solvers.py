@@ -49,6 +49,22 @@ def second_order(timesteps: Tensor) -> Plan:
     return plan
 
 
+def keeping_variance(plan: Plan) -> Plan:
+    """The same plan for data that is close to the forward process's own noise.
+
+    Such data has no velocity, and its exact solution stands still, but each step of a solver would
+    shrink it by g = α'α + σ'σ + k (α − α₋₁). Dividing by g lets few steps keep a draw's noise.
+    """
+    if len(plan.table) == 1:  # One step gives the expected image.
+        return plan
+    alpha, sigma, next_alpha, next_sigma, k = plan.table.T
+    earlier = torch.cat([alpha.new_zeros(1), alpha[:-1]])
+    kept = next_alpha * alpha + next_sigma * sigma + k * (alpha - earlier)
+    return Plan(
+        plan.timesteps, torch.cat([plan.table[:, :2], plan.table[:, 2:] / kept[:, None]], 1)
+    )
+
+
 def _remaining(steps: int) -> Tensor:
     if not 1 <= steps <= TIMESTEPS:
         raise ValueError(f"steps must be from 1 to {TIMESTEPS}, not {steps}")

@@ -11,6 +11,7 @@ from tcd_fast.errors import InputError
 Order = Literal["month first", "day first"] | None
 
 YEARS = range(1900, 2100)
+MONTH_DAYS = 365.25 / 12
 EXCEL_EPOCH = date(1899, 12, 30)  # A date cell that has lost its format counts days from here.
 FORMATS = (
     *("%m/%Y", "%m-%Y", "%m.%Y", "%Y-%m", "%Y/%m", "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y"),
@@ -31,7 +32,7 @@ DAY_FORMS = (
     "%d-%b-%y",
 )
 TIME_OF_DAY = re.compile(r"[ T]\d\d?:\d\d.*")
-SERIAL = re.compile(r"([2-6]\d{4})([.,]\d*)?")
+SERIAL = re.compile(r"([1-6]\d{4})([.,]\d*)?")
 EITHER_ORDER = re.compile(r"(\d\d?)[/-](\d\d?)[/-](\d{4}|\d\d)")
 
 
@@ -56,6 +57,14 @@ def parse_dates(texts: Sequence[str]) -> list[str]:
             raise InputError(f"{text!r} is not in the years {YEARS[0]} to {YEARS[-1]}")
     known = dict(zip(filled, readings[0], strict=True))
     return [text and known[text].isoformat() for text in texts]
+
+
+def could_be_date(text: str) -> bool:
+    """In any form, and in either order of day and month."""
+    with suppress(InputError):
+        parse_month(text, "month first")
+        return True
+    return any(day.year in YEARS for (day,) in day_readings([text]))
 
 
 def date_order(texts: Iterable[str]) -> Order:

@@ -140,8 +140,12 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     write_whole(path, text.getvalue().encode(errors="backslashreplace"))
 
 
+def column_key(title: str) -> str:
+    return re.sub(r"[\s_-]+", "_", title.lower())
+
+
 def _column_names(line: list[str], aliases: Mapping[str, str]) -> list[str]:
-    names = [re.sub(r"[\s_-]+", "_", name.lower()) for name in line]
+    names = list(map(column_key, line))
     return [name if aliases.get(name) in names else aliases.get(name, name) for name in names]
 
 

@@ -21,11 +21,12 @@ g is the relative change in binding that goes with the patient's doses (`DoseAss
 import torch
 from torch import Tensor, nn
 
-from tcd_fast.cohort.conditioning import Conditioning
+from tcd_fast.cohort.pairs import Conditioning
 from tcd_fast.formats import grid
-from tcd_fast.model.association import Association, DoseAssociation
+from tcd_fast.model.association import Association
 from tcd_fast.model.linear import BLURS, Blur, LinearForecast
 from tcd_fast.model.mean import Fit, MeanImage
+from tcd_fast.model.yearly_dose import DoseAssociation
 
 PATTERNS = 5  # The mean scan's gradient along three axes, its detail, and its specific binding.
 WINDOWS = (4.0, 8.0)  # The widths w, in voxels, over which a pattern's amount is measured.
@@ -33,8 +34,6 @@ GATES = 2  # The striatum and the edges, where more of a deviation is real.
 
 
 class Anchor(MeanImage):
-    method, clamps_doses = "anchor", True
-
     def __init__(self) -> None:
         super().__init__()
         self.image = AnatomicalForecast()

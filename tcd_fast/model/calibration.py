@@ -7,6 +7,8 @@ from statistics import fmean
 import numpy as np
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from tcd_fast.choices import MAX_HORIZON
+from tcd_fast.doses.course import MAX_DOSE
 from tcd_fast.formats.grid import Image, Matrix
 from tcd_fast.imaging.quality_features import LABELS
 from tcd_fast.imaging.regions import MEASURES
@@ -22,10 +24,11 @@ Range = tuple[float, float]
 class Ratio:
     """One region's binding ratio: region ÷ occipital − 1."""
 
-    screening: float
-    expected: float  # A year later.
-    low: float  # The 90% interval for the ratio measured on that scan.
+    screening: float  # As measured on the latest scan.
+    expected: float
+    low: float  # The 90% interval for the ratio as a scan will then show it.
     high: float
+    month0: float  # That of the latest scan without its noise, where the model can tell.
 
     @property
     def change(self) -> float:
@@ -36,44 +39,56 @@ class Ratio:
         return self.low - self.screening, self.high - self.screening
 
 
+def as_ratios(*columns: Matrix) -> dict[str, Ratio]:
+    """By the names in MEASURES, from an array in that order for each field of `Ratio`."""
+    rows = np.column_stack(columns).tolist()
+    return {name: Ratio(*row) for name, row in zip(MEASURES, rows, strict=True)}
+
+
 def error_scale(expected: Matrix) -> Matrix:
     return BACKGROUND + np.maximum(expected, 0)
 
 
 class Calibration(BaseModel):
+    """The defaults are those of a model that has not been calibrated."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
-    patients: int  # How many patients' errors the intervals rest on.
-    half_widths: list[float] = Field(min_length=len(MEASURES), max_length=len(MEASURES))
-    voxel_errors: list[Range] = Field(min_length=1)  # (Expected uptake, root mean square miss.)
-    yearly_dose: Range
-    monthly_dose: Range
+    patients: int = 0  # How many patients' errors the intervals rest on.
+    # (Expected uptake, root mean square miss.)
+    voxel_errors: list[Range] = Field(default=[(0, 0)], min_length=1)
     # The training range of each quality feature. Format 1 called them traits.
-    features: dict[str, Range] = Field(validation_alias=AliasChoices("features", "traits"))
+    features: dict[str, Range] = Field(
+        default={}, validation_alias=AliasChoices("features", "traits")
+    )
 
-    def ratios(self, screening: Matrix, expected: Matrix) -> dict[str, Ratio]:
-        """By the names in MEASURES, from arrays in that order."""
-        reach = self.half_widths * error_scale(expected)
-        rows = np.column_stack([screening, expected, expected - reach, expected + reach])
-        return {name: Ratio(*row) for name, row in zip(MEASURES, rows.tolist(), strict=True)}
+    # Of a two-level model.
+    spread: float = Field(default=1, gt=0)  # Its errors, over those that it expects of itself.
+    longest_months: int = MAX_HORIZON  # How long its training patients were followed.
+
+    # Of a one-year model.
+    half_widths: list[float] = Field(
+        default=[0] * len(MEASURES), min_length=len(MEASURES), max_length=len(MEASURES)
+    )
+    yearly_dose: Range = (0, MAX_DOSE)
+    monthly_dose: Range = (0, MAX_DOSE)
 
     def voxel_error(self, expected: Image) -> Image:
         """How far validation patients' follow-ups were from such an expected uptake."""
         return np.interp(expected, *np.transpose(self.voxel_errors)).astype(np.float32)
 
-    def flags(
-        self, features: Mapping[str, float], doses: Sequence[float], doses_held: bool
-    ) -> list[str]:
-        """In what ways a scan and its doses are outside what the run was trained on.
-
-        With `doses_held`, the model takes a mean dose outside the range for the nearest inside it.
-        """
-        flags = [
+    def scan_flags(self, features: Mapping[str, float]) -> list[str]:
+        """In what ways a scan is outside what the run was trained on."""
+        flags = (
             _outside(LABELS[name], features[name], bounds, RANGE_MARGIN)
             for name, bounds in self.features.items()
-        ]
-        flags.append(yearly := _outside("mean dose (mg a day)", fmean(doses), self.yearly_dose))
-        if yearly and doses_held:
+        )
+        return list(filter(None, flags))
+
+    def dose_flags(self, doses: Sequence[float], held: bool) -> list[str]:
+        """If `held`, the model takes a mean dose outside the range for the nearest inside it."""
+        flags = [yearly := _outside("mean dose (mg a day)", fmean(doses), self.yearly_dose)]
+        if yearly and held:
             nearest = np.clip(fmean(doses), *self.yearly_dose)
             flags.append(f"It is forecast as for {_brief(nearest)} mg a day.")
         for dose in sorted({min(doses), max(doses)}):

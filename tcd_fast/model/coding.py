@@ -26,32 +26,23 @@ class Coding(nn.Module, ABC):
         self.top, self.left = ((a - b) // 2 for a, b in zip(config.canvas, grid.PLANE, strict=True))
 
     @abstractmethod
-    def planes(
-        self, screening: Tensor, means: Tensor, cohort: Tensor, patients: Tensor, slices: Tensor
-    ) -> Tensor:
-        """(N, plane_count, H, W) for N (patient, slice) pairs.
-
-        They are cut from (P, 18, H, W) scans, their mean images, and the cohort's.
-        """
-
-    @abstractmethod
     def conditions(self, planes: Tensor) -> Tensor:
         """The U-Net's inputs beside the noisy image, (N, plane_count, *canvas)."""
 
     @abstractmethod
     def origin_and_unit(self, planes: Tensor) -> tuple[Tensor | float, Tensor | float]: ...
 
-    @abstractmethod
-    def fit(self, covariance: Tensor) -> None:
-        """Takes the covariance between slices of the residuals about the mean image."""
+    def grained(self, noise: Tensor, code: Tensor) -> Tensor:
+        """The forward process's noise, from white noise (N, 1, *canvas) and each slice's code."""
+        return noise
 
-    @abstractmethod
-    def shape_noise(self, noise: Tensor) -> Tensor:
-        """A draw's starting noise, from white noise (14, 1, *canvas)."""
+    def shape_noise(self, noise: Tensor, code: Tensor) -> Tensor:
+        """A draw's starting noise, from white noise (14, 1, *canvas) and the patient's code."""
+        return noise
 
-    @abstractmethod
     def gate(self, signal: Tensor, alpha: Tensor) -> Tensor:
-        """What the U-Net is shown of the noisy image, or of the treatment, at signal level α."""
+        """What the U-Net is shown of the noisy image, or of the code, at signal level α."""
+        return signal
 
     def encode(self, images: Tensor, planes: Tensor) -> Tensor:
         """Uptake ratios (N, C, 109, 91) to the diffused quantity on the canvas."""
@@ -73,7 +64,24 @@ class Coding(nn.Module, ABC):
         )
 
 
-class ImageCoding(Coding):
+class ScanCoding(Coding):
+    """For one-year models, whose planes are cut from the screening scan."""
+
+    @abstractmethod
+    def planes(
+        self, screening: Tensor, means: Tensor, cohort: Tensor, patients: Tensor, slices: Tensor
+    ) -> Tensor:
+        """(N, plane_count, H, W) for N (patient, slice) pairs.
+
+        They are cut from (P, 18, H, W) scans, their mean images, and the cohort's.
+        """
+
+    @abstractmethod
+    def fit(self, covariance: Tensor) -> None:
+        """Takes the covariance between slices of the residuals about the mean image."""
+
+
+class ImageCoding(ScanCoding):
     """The publication's: ratios from 0 to `max_ratio` become −1 to 1, given the screening slice."""
 
     plane_count = 1
@@ -92,14 +100,8 @@ class ImageCoding(Coding):
     def fit(self, covariance: Tensor) -> None:
         """Its scale is fixed."""
 
-    def shape_noise(self, noise: Tensor) -> Tensor:
-        return noise
 
-    def gate(self, signal: Tensor, alpha: Tensor) -> Tensor:
-        return signal
-
-
-class ResidualCoding(Coding):
+class ResidualCoding(ScanCoding):
     """The difference from the mean image, in units of its spread among the training patients.
 
     The planes are five screening slices, the patient's mean image, and the cohort's.
@@ -133,7 +135,7 @@ class ResidualCoding(Coding):
         root = torch.linalg.cholesky((covariance + 1e-5 * variances.diag()).double())
         self.slice_mixing.copy_(root / root.norm(dim=1, keepdim=True))
 
-    def shape_noise(self, noise: Tensor) -> Tensor:
+    def shape_noise(self, noise: Tensor, code: Tensor) -> Tensor:
         """Correlates the slices as residuals are. Each slice's own noise stays white and normal."""
         return (self.slice_mixing @ noise.flatten(1)).view(noise.shape)
 

@@ -36,10 +36,27 @@ class UNetConfig(Section):
     groups: PositiveInt = 32
     patch: PositiveInt = 1  # The stem folds patch × patch pixels into channels.
 
+    @property
+    def stride(self) -> int:
+        return self.patch * 2 ** (len(self.widths) - 1)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if any(width % self.groups or width % 2 for width in self.widths):
             raise ValueError("every width must be even and a multiple of groups")
+        return self
+
+
+class AnatomyConfig(UNetConfig):
+    """The U-Net that takes the noise out of a patient's scans. It works on 4 mm pixels."""
+
+    epochs: PositiveInt = 24
+    learning_rate: PositiveFloat = 3e-3
+
+    @model_validator(mode="after")
+    def _check_depth(self) -> Self:
+        if 8 % self.stride:
+            raise ValueError("patch × 2 for each width after the first must divide 8")
         return self
 
 
@@ -81,8 +98,8 @@ class TrainingConfig(Section):
     terminal_share: Share = 0  # The share of a batch at zero SNR, where the expected image is.
     seed: int = Field(default=0, ge=0)
 
-    def steps(self, slices: int) -> int:
-        total = math.ceil(self.epochs * slices / self.batch_size)
+    def steps(self, slices: int, epochs: int | None = None) -> int:
+        total = math.ceil((epochs or self.epochs) * slices / self.batch_size)
         return min(total, self.max_steps or total)
 
 
@@ -92,16 +109,22 @@ class Config(Section):
     canvas: tuple[int, int] = (128, 128)  # Rows and columns that slices are padded to.
     max_ratio: PositiveFloat = 5  # Uptake ratios from 0 to this map to [−1, 1], unclipped.
     anchored: bool = False  # Diffuse the difference from a linear forecast, not the image.
+    two_level: bool = False  # With `anchored`: forecast any month, from a whole history.
     sampling_steps: int = Field(default=250, ge=1, le=TIMESTEPS)
     solver: Solver = Solver.ddim
     unet: UNetConfig = UNetConfig()
-    treatment: TreatmentConfig = TreatmentConfig()
+    anatomy: AnatomyConfig = AnatomyConfig(widths=(32, 32, 64), blocks=1, groups=8)  # Two levels.
+    treatment: TreatmentConfig = TreatmentConfig()  # This and the next are for one-year models.
     augmentation: AugmentationConfig = AugmentationConfig()
     training: TrainingConfig = TrainingConfig()
 
+    @property
+    def has_two_levels(self) -> bool:
+        return self.anchored and self.two_level
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        stride = self.unet.patch * 2 ** (len(self.unet.widths) - 1)
+        stride = self.unet.stride
         if any(n < least or n % stride for n, least in zip(self.canvas, PLANE, strict=True)):
             raise ValueError(f"canvas must be at least {list(PLANE)}, in multiples of {stride}")
         return self
@@ -125,29 +148,22 @@ class Config(Section):
 
 
 PAPER = Config()
-BASE = PAPER.updated(
+TINY = PAPER.updated(
     {
         "canvas": (112, 96),
         "anchored": True,
-        "augmentation": {"probability": 0.5, "dose": 0.1},
-        "training": {"terminal_share": 0.25},
+        "two_level": True,
+        "sampling_steps": 4,
+        "solver": Solver.dpmpp,
+        "unet": {"widths": (16, 16, 32), "blocks": 1, "groups": 4, "patch": 2},
+        "anatomy": {"widths": (32, 32, 64), "epochs": 16},
+        "training": {"epochs": 3, "max_steps": 3000, "learning_rate": 3e-3},
     }
 )
-TINY = BASE.updated(
+BASE = TINY.updated(
     {
-        "sampling_steps": 20,
-        "solver": Solver.dpmpp,
-        "augmentation": {"gamma": 0},
-        "unet": {"widths": (16, 16, 32), "blocks": 1, "groups": 4, "patch": 2},
-        "treatment": {
-            "hidden": 32,
-            "layers": 2,
-            "latent": 16,
-            "steps": 300,
-            "batch_size": 32,
-            "learning_rate": 3e-3,
-        },
-        "training": {"max_steps": 1300, "batch_size": 8, "learning_rate": 3e-3},
+        "anatomy": {"widths": (32, 64, 64), "epochs": 60},
+        "training": {"epochs": 10, "max_steps": None},
     }
 )
 PRESETS: dict[str, Config] = {Preset.paper: PAPER, Preset.base: BASE, Preset.tiny: TINY}

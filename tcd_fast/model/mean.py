@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tcd_fast.cohort.conditioning import Conditioning
+from tcd_fast.cohort.pairs import Conditioning
 from tcd_fast.formats import grid
 from tcd_fast.model.association import Association
 
@@ -18,9 +18,6 @@ class Fit(NamedTuple):
 
 class MeanImage(nn.Module, ABC):
     """Maps what P patients' forecasts are conditioned on to (P, 14, H, W) uptake ratios."""
-
-    method: str | None = None  # The name under which `evaluate` scores it alone, if it does.
-    clamps_doses = False  # Whether it takes a mean dose outside the training range for the nearest.
 
     @abstractmethod
     def forward(self, given: Conditioning[Tensor]) -> Tensor: ...

@@ -1,7 +1,7 @@
 """A run folder: the resolved config, the averaged weights and their calibration."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +11,9 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from tcd_fast.cohort.stored import Cohort, Member
+from tcd_fast.cohort.history import History
+from tcd_fast.cohort.stored import Cohort, Member, Split
+from tcd_fast.doses.course import MONTHS
 from tcd_fast.errors import InputError
 from tcd_fast.imaging.identity import Identity, share_a_scan
 from tcd_fast.imaging.provenance import UNSCALED, PreprocessedManifest, Preprocessing
@@ -19,6 +21,8 @@ from tcd_fast.model.association import Association
 from tcd_fast.model.calibration import Calibration
 from tcd_fast.model.config import Config
 from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.one_year import OneYearModel
+from tcd_fast.model.two_level import TwoLevelModel
 from tcd_fast.runtime.seeds import initialising
 from tcd_fast.store.manifest import reading_stored
 from tcd_fast.store.tensors import load_weights
@@ -55,7 +59,7 @@ class RunManifest(PreprocessedManifest):
             training_subjects=[m.subject for m in members if m.split == "train"],
             validation_subjects=[m.subject for m in members if m.split == "validation"],
             identities={m.subject: m.identity for m in members if m.split != "test"},
-            trust=trust_in(len(cohort.indices("train"))),
+            trust=trust_in(len(learned_from(cohort, "train", config))),
             versions={name: version(name) for name in ("tcd-fast", "torch", "numpy")},
         )
 
@@ -92,10 +96,8 @@ class RunManifest(PreprocessedManifest):
             return member.subject in ids and (not comparable or own.could_be(member.identity))
 
         return [
-            bool(shared.any()) or by_id(member) or _digest(screening) in self.scan_digests
-            for member, shared, screening in zip(
-                members, by_scan, cohort.arrays.screening, strict=True
-            )
+            bool(shared.any()) or by_id(member) or _digest(patient.scans[0]) in self.scan_digests
+            for member, shared, patient in zip(members, by_scan, cohort.patients, strict=True)
         ]
 
 
@@ -106,8 +108,14 @@ class Run:
     calibration: Calibration
 
     @property
-    def association(self) -> Association | None:
-        return self.model.mean.association()
+    def associations(self) -> list[Association]:
+        return self.model.associations()
+
+    @property
+    def covariates(self) -> list[str]:
+        """The names of those that it takes."""
+        model = self.model
+        return model.progression.covariates.names if isinstance(model, TwoLevelModel) else []
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -123,10 +131,33 @@ class Run:
         return cls(manifest, load_model(folder, manifest.config), calibration)
 
 
+def new_model(config: Config) -> Forecaster:
+    return TwoLevelModel(config) if config.has_two_levels else OneYearModel(config)
+
+
 def load_model(folder: Path, config: Config) -> Forecaster:
     with initialising("stored"):
-        model = Forecaster(config)
+        model = new_model(config)
     return load_weights(model, folder / WEIGHTS_FILE, renamed_weights)
+
+
+def learned_from(cohort: Cohort, split: Split, config: Config) -> list[History]:
+    """A split's patients, as that model takes them."""
+    patients = list(usable(cohort, cohort.indices(split), config).values())
+    if not patients:
+        raise InputError(
+            f"no {split} patient has a scan at month 12 and twelve doses, which this model needs;"
+            " use --preset tiny or base"
+        )
+    return patients
+
+
+def usable(cohort: Cohort, indices: Sequence[int], config: Config) -> dict[int, History]:
+    """By index. A one-year model takes only those with a scan at month 12 and all twelve doses."""
+    if config.has_two_levels:
+        return {index: cohort.patients[index] for index in indices}
+    pairs = cohort.first_years(indices)
+    return {i: pair for i, pair in pairs.items() if not np.isnan(pair.doses[:MONTHS]).any()}
 
 
 def renamed_weights(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -45,7 +45,7 @@ class Block(nn.Module):
 
 
 class UNet(nn.Module):
-    """Maps the `fold` of (N, inputs, H, W), and N rows from `modulate`, to that of (N, 1, H, W)."""
+    """Maps the `fold` of (N, inputs, H, W), and N rows of `modulate`, to that of (N, 1, H, W)."""
 
     def __init__(self, config: UNetConfig, inputs: int, condition: int) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """The folder that `evaluate` writes, beside each patient's page."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tcd_fast.evaluation.scoring import Scores
@@ -18,8 +18,10 @@ METHODS = {
     "smooth": "The screening scan under the best Gaussian blur",
     "linear": "Regression on the cohort's mean decline and four blurs",
     "shuffled_ledd": "The expected image with another patient's doses",
-    "anchor": "The model's own linear part, without its U-Net",
+    "anchor": "The model's own linear parts, without any U-Net",
 }
+HORIZON_METRICS = ("mse", "sbr_error", "change_error", "crps")
+HORIZON_COLUMNS = ("months", "scans", "patients", "method", *HORIZON_METRICS)
 
 
 def page_name(subject: str) -> str:
@@ -36,6 +38,7 @@ def write_evaluation(out: Path, metrics: Metrics, patients: Sequence[Scores]) ->
         for method, figures in methods.items()
     )
     write_table(out / "patients.csv", ["subject", "method", *METRICS], rows)
+    write_table(out / "horizons.csv", HORIZON_COLUMNS, _horizon_rows(metrics))
     write_page(
         out / INDEX_FILE,
         "evaluation.html",
@@ -47,3 +50,10 @@ def write_evaluation(out: Path, metrics: Metrics, patients: Sequence[Scores]) ->
         page_name=page_name,
     )
     write_whole(out / METRICS_FILE, metrics.model_dump_json(indent=2).encode())
+
+
+def _horizon_rows(metrics: Metrics) -> Iterator[list[object]]:
+    for horizon in metrics.horizons:
+        for method in horizon.sbr_error | horizon.mse:
+            figures = (getattr(horizon, metric).get(method) for metric in HORIZON_METRICS)
+            yield [horizon.months, horizon.scans, horizon.patients, method, *figures]

@@ -1,8 +1,6 @@
 """One patient's forecast as a sheet of slices."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +22,15 @@ class Strip(NamedTuple):
     scale: Scale
 
 
-def draw_forecast(
-    name: str, screening: grid.Image, predictions: Mapping[str, Prediction], footnote: str
-) -> Image.Image:
-    """Screening, expected image, first draw and change under the first regimen, a row each."""
-    scenario, prediction = next(iter(predictions.items()))
-    ratio, strips = prediction.ratios["striatum"], _strips(screening, prediction)
+def draw_forecast(name: str, prediction: Prediction, origin: str, footnote: str) -> Image.Image:
+    """The scan, the expected image, the first draw and the change from `origin`, a row each."""
+    ratio, strips, dose = (
+        prediction.ratios["striatum"],
+        _strips(prediction, origin),
+        prediction.mean_dose,
+    )
     title = (
-        f"{name}  {scenario}     mean LEDD {fmean(prediction.doses):.0f} mg a day     striatal"
+        f"{name}     {'LEDD unknown' if dose is None else f'mean LEDD {dose:.0f} mg a day'}     striatal"
         f" binding ratio {ratio.screening:.2f}, expected {ratio.expected:.2f} (90%: {ratio.low:.2f}"
         f" to {ratio.high:.2f}){'     FLAGGED: SEE THE REPORT' * bool(prediction.flags)}"
     )
@@ -83,12 +82,12 @@ def coloured(values: np.ndarray, scale: Scale, size: tuple[int, int] | None = No
     return image
 
 
-def _strips(screening: grid.Image, prediction: Prediction) -> list[Strip]:
-    expected, draws = prediction.images.expected, prediction.images.draws
-    scale = uptake_scale(screening, expected)
+def _strips(prediction: Prediction, origin: str) -> list[Strip]:
+    prospect, expected = prediction.prospect, prediction.images.expected
+    scale = uptake_scale(scan := prospect.history.latest, expected)
     return [
-        Strip("Screening", screening, scale),
-        Strip("Expected\nin a year", expected, scale),
-        *(Strip("One\npossible\nscan", draw, scale) for draw in draws[:1]),
-        Strip("Expected\nminus\nscreening", expected - screening, CHANGE),
+        Strip("Latest\nscan" if len(prospect.history) > 1 else "Screening", scan, scale),
+        Strip(f"Expected at\nmonth {prediction.month}", expected, scale),
+        *(Strip("One\npossible\nscan", draw, scale) for draw in prediction.images.draws[:1]),
+        Strip(f"Expected\nminus\n{origin}", expected - prospect.present, CHANGE),
     ]

@@ -1,4 +1,4 @@
-"""A cohort's quality sheet: every patient's two scans, the unusual ones first."""
+"""A cohort's quality sheet: every patient's scans, the unusual ones first."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,6 @@ from tcd_fast.cohort.selection import Selection
 from tcd_fast.cohort.stored import Cohort, Member
 from tcd_fast.formats import grid
 from tcd_fast.imaging.quality_features import LABELS, measure_features
-from tcd_fast.imaging.regions import Regions
 from tcd_fast.report.pages import write_page
 from tcd_fast.report.slices import SHEET_SCALE, Panel, outline, panel
 
@@ -18,8 +17,8 @@ SHOWN = slice(7, 8)
 UNUSUAL = 4  # Robust standard deviations from the cohort's median.
 MIN_PATIENTS = 10  # To tell what is usual.
 NAMES = LABELS | {
-    "change": "change in the striatum's ratio",
-    "miss": "difference between the scans",
+    "change": "first change in the striatum's ratio",
+    "miss": "difference between the first two scans",
 }
 
 
@@ -29,13 +28,13 @@ class Card:
     panels: list[Panel]
     outline: str
     striatum: list[float]  # The binding ratio at each visit.
-    mean_dose: float
+    mean_dose: float  # Of the known months up to the last scan.
     figures: dict[str, float]  # By the keys of NAMES.
     remarks: list[str]  # Its flags, then how it is unlike the others.
 
 
 def write_quality(out: Path, cohort: Cohort, selection: Selection) -> None:
-    cards = [_card(cohort, index) for index in range(len(cohort.arrays))]
+    cards = [_card(cohort, index) for index in range(len(cohort.patients))]
     if len(cards) >= MIN_PATIENTS:
         for name, label in NAMES.items():
             values = np.array([card.figures[name] for card in cards])
@@ -55,20 +54,18 @@ def write_quality(out: Path, cohort: Cohort, selection: Selection) -> None:
 
 
 def _card(cohort: Cohort, index: int) -> Card:
-    arrays, member = cohort.arrays, cohort.manifest.members[index]
-    regions = Regions(arrays.regions[index])
-    scans = {"Screening": arrays.screening[index, grid.CORE], "Follow-up": arrays.followup[index]}
-    before, after = (scan.astype(np.float32) for scan in scans.values())
-    ratios = regions.ratios(np.stack([before, after]))
-    striatum, change = ratios[:, -1].tolist(), ratios[1] - ratios[0]
-    figures = measure_features(before, regions)
-    figures |= {"change": change[-1], "miss": float((after - before).std())}
+    patient, member = cohort.patients[index], cohort.manifest.members[index]
+    scans, names = patient.cores, ["Screening", *(f"Month {m:.0f}" for m in patient.months[1:])]
+    striatum = patient.regions.ratios(scans)[:, -1].tolist()
+    figures = measure_features(scans[0], patient.regions)
+    figures |= {"change": striatum[1] - striatum[0], "miss": float((scans[1] - scans[0]).std())}
+    known = [dose for dose in patient.doses[: patient.now] if not np.isnan(dose)]
     return Card(
         member,
-        [panel(name, scan[SHOWN], SHEET_SCALE) for name, scan in scans.items()],
-        outline(regions, SHOWN),
+        [panel(name, scan[SHOWN], SHEET_SCALE) for name, scan in zip(names, scans, strict=True)],
+        outline(patient.regions, SHOWN),
         striatum,
-        float(arrays.doses[index].mean()),
+        float(np.mean(known or [0])),
         figures,
         list(member.flags),
     )

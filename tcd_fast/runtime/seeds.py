@@ -12,16 +12,16 @@ _building = ProcessLock()  # Layers draw their first weights from the one genera
 
 
 def stream(*name: object, device: torch.device | str = "cpu") -> torch.Generator:
-    return torch.Generator(device).manual_seed(_seed(name))
+    return torch.Generator(device).manual_seed(seed_of(*name))
 
 
 @contextmanager
 def initialising(*name: object) -> Iterator[None]:
     """Seeds the layers built in the block, and leaves the caller's random state as it was."""
     with _building, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(_seed(name))
+        torch.default_generator.manual_seed(seed_of(*name))
         yield
 
 
-def _seed(name: tuple[object, ...]) -> int:
+def seed_of(*name: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(name).encode()).digest()[:8]) >> 1

@@ -1,7 +1,7 @@
 """Writes simulated patients in the layout of a PPMI download."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pydicom
 from pydicom.uid import ExplicitVRLittleEndian, NuclearMedicineImageStorage, generate_uid
 
 from tcd_fast.choices import MAX_SUBJECTS
-from tcd_fast.doses.course import DOSE_COLUMNS
+from tcd_fast.doses.course import MONTHS, column_names
 from tcd_fast.doses.log import Medication
 from tcd_fast.errors import InputError
 from tcd_fast.formats import dicom, grid
@@ -19,12 +19,14 @@ from tcd_fast.formats.tables import write_table
 from tcd_fast.runtime.capacity import require_disk
 from tcd_fast.runtime.threads import map_ahead
 from tcd_fast.simulator.camera import Setting, acquire, draw_setting
-from tcd_fast.simulator.patient import Patient, draw_patient
+from tcd_fast.simulator.patient import Patient, Study, draw_patient
 from tcd_fast.store.folders import staged
 
 FIRST_SUBJECT = 900_001
 MAX_DOSE_EFFECT = 10
-PATIENT_BYTES = 3_620_000  # Two scans.
+MIN_GAP = 3  # Months between planned visits. A late one then still comes before the next.
+DEFAULT_STUDY = Study()
+SCAN_BYTES = 1_810_000
 LOG_FILE = "LEDD_Concomitant_Medication_Log.csv"
 LOG_COLUMNS = (
     *("REC_ID", "PATNO", "EVENT_ID", "PAG_NAME", "LEDTRT", "TOTDDA", "LEDDSTRMG", "LEDDOSSTR"),
@@ -38,43 +40,65 @@ def simulate(
     subjects: int,
     *,
     seed: int = 0,
-    dose_effect: float = 1.0,
+    study: Study = DEFAULT_STUDY,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> None:
-    """Write `PPMI/`, the LEDD log and `truth.csv`. Each seed has its own subject numbers."""
-    if not math.fabs(dose_effect) <= MAX_DOSE_EFFECT:
+    """Write `PPMI/`, the study tables and the truth. Each seed has its own subject numbers."""
+    if not math.fabs(study.dose_effect) <= MAX_DOSE_EFFECT:
         raise InputError(f"--dose-effect must be from -{MAX_DOSE_EFFECT} to {MAX_DOSE_EFFECT}")
+    if not 0 <= study.dropout <= 1:
+        raise InputError("--dropout must be from 0 to 1")
+    if min(np.diff([0, *study.visits])) < MIN_GAP:
+        raise InputError(f"--visits must be at least {MIN_GAP} months apart, and after screening")
     first = FIRST_SUBJECT + seed * (MAX_SUBJECTS + 1)
-    with staged(out, last=LOG_FILE) as staging:
-        require_disk(staging, PATIENT_BYTES * subjects, "ask for fewer subjects")
-        _write_patients(staging, range(first, first + subjects), dose_effect, on_progress)
 
-
-def _write_patients(
-    out: Path, numbers: range, dose_effect: float, on_progress: Callable[[int, int], None]
-) -> None:
     def scan_patient(subject: int) -> Patient:
-        patient, setting, rng = draw_subject(subject, dose_effect)
+        patient, setting, rng = draw_subject(subject, study)
         for visit, (day, binding) in enumerate(zip(patient.days, patient.binding, strict=True)):
             counts = acquire(setting, binding, rng) * rng.uniform(300, 900)
-            write_scan(out, subject, 10 * subject + visit, day, counts)
+            write_scan(staging, subject, 100 * subject + visit, day, counts)
         return patient
 
-    log, truth = [], []
-    for subject, patient in zip(numbers, map_ahead(scan_patient, numbers), strict=True):
-        log += [log_row(subject, i, row) for i, row in enumerate(patient.medications)]
-        before, after = (binding.mean(-1).ravel() for binding in patient.binding)
-        truth.append([subject, *patient.doses, *(after / before - 1).round(4)])
-        on_progress(len(truth), len(numbers))
+    with staged(out, last=LOG_FILE) as staging:
+        scans = subjects * (1 + len(study.visits))
+        require_disk(staging, SCAN_BYTES * scans, "ask for fewer subjects")
+        patients: dict[int, Patient] = {}
+        for patient in map_ahead(scan_patient, range(first, first + subjects)):
+            patients[first + len(patients)] = patient
+            on_progress(len(patients), subjects)
+        write_study_tables(staging, patients)
+        _write_truth(staging, patients)
+
+
+def write_study_tables(out: Path, patients: Mapping[int, Patient]) -> None:
+    log = (
+        log_row(subject, index, medication)
+        for subject, patient in patients.items()
+        for index, medication in enumerate(patient.medications)
+    )
     write_table(out / LOG_FILE, LOG_COLUMNS, log)
-    changes = [f"change_{region}" for region in REGIONS]
-    write_table(out / "truth.csv", ["subject", *DOSE_COLUMNS, *changes], truth)
+    people = ([subject, int(not p.female), f"{p.born:%m/%Y}"] for subject, p in patients.items())
+    write_table(out / "Demographics.csv", ["PATNO", "SEX", "BIRTHDT"], people)
 
 
-def draw_subject(subject: int, dose_effect: float) -> tuple[Patient, Setting, np.random.Generator]:
+def _write_truth(out: Path, patients: Mapping[int, Patient]) -> None:
+    first_year, visits = [], []
+    for subject, patient in patients.items():
+        before, *later = (binding.mean(-1).ravel() for binding in patient.binding)
+        changes = (np.array(later) / before - 1).round(4)
+        first_year.append([subject, *patient.doses[:MONTHS], *changes[0]])
+        visits += [[subject, day, *row] for day, row in zip(patient.days[1:], changes, strict=True)]
+    columns = [f"change_{region}" for region in REGIONS]
+    write_table(out / "truth.csv", ["subject", *column_names(MONTHS), *columns], first_year)
+    write_table(out / "truth_visits.csv", ["subject", "date", *columns], visits)
+
+
+def draw_subject(
+    subject: int, study: Study = DEFAULT_STUDY
+) -> tuple[Patient, Setting, np.random.Generator]:
     """A subject number decides the patient, the camera and, through the generator, the scans."""
-    rng = np.random.default_rng(subject)
-    return draw_patient(rng, dose_effect), draw_setting(rng), rng
+    course, scans = np.random.default_rng(subject).spawn(2)
+    return draw_patient(course, study), draw_setting(scans), scans
 
 
 def log_row(subject: int, index: int, medication: Medication) -> list[object]:

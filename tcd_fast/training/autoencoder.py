@@ -1,4 +1,4 @@
-"""Stage one: trains the treatment encoder with reconstruction and contrast."""
+"""A one-year model's first stage: trains the treatment encoder with reconstruction and contrast."""
 
 import torch
 import torch.nn.functional as F
@@ -32,7 +32,7 @@ def autoencoder_loss(
 class TreatmentStage:
     """Trains `encoder` in place on (P, 12) doses held on the CPU."""
 
-    name = "treatment encoder"
+    name, log_file = "treatment encoder", ""
 
     def __init__(self, encoder: TreatmentEncoder, doses: Tensor, config: Config) -> None:
         self.encoder, self.config, self.device = encoder, config, encoder.centre.device
@@ -72,7 +72,7 @@ class TreatmentStage:
         loss.backward()
         return loss.detach()
 
-    def validate(self, steps: int) -> None:
+    def validate(self, steps: int, scheduled: bool) -> None:
         """It has no held-out score: its worth shows in the diffusion model's."""
 
     def finish(self) -> None:

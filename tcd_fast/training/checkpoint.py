@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tcd_fast.model.run import renamed_weights
 from tcd_fast.store.manifest import reading_stored
@@ -34,6 +34,10 @@ class Checkpoint:
     def holds(self, module: str) -> bool:
         """Whether the file, when it was read, was from the stage that has this module."""
         return module in self._groups
+
+    def load(self, name: str, module: nn.Module) -> None:
+        with reading_stored(self.path):
+            module.load_state_dict(self._groups[name])
 
     def save(self, stage: Stage, progress: Progress) -> None:
         groups = {name: module.state_dict() for name, module in stage.modules.items()}

@@ -1,4 +1,4 @@
-"""Trains a model on a cohort: the mean image, the treatment encoder, then the diffusion model."""
+"""Steps a stage of training, with its validations, its log and its checkpoints."""
 
 import math
 import time
@@ -7,57 +7,17 @@ from pathlib import Path
 
 import torch
 
-from tcd_fast.cohort.stored import Cohort
 from tcd_fast.errors import InputError, Stopped
 from tcd_fast.formats.tables import write_table
-from tcd_fast.model.config import Config
-from tcd_fast.model.forecaster import Forecaster
-from tcd_fast.model.run import WEIGHTS_FILE
-from tcd_fast.runtime.graphs import capturer_for
 from tcd_fast.runtime.ranks import ALONE, Ranks
-from tcd_fast.runtime.seeds import initialising
-from tcd_fast.store.tensors import save_tensors
-from tcd_fast.training.autoencoder import TreatmentStage
 from tcd_fast.training.checkpoint import Checkpoint, Progress
-from tcd_fast.training.diffusion import DiffusionStage
-from tcd_fast.training.slices import Slices
 from tcd_fast.training.stage import Stage, Validation
 from tcd_fast.training.status import Clock, Status
 
-LOG_FILE = "log.csv"
 LOG_COLUMNS = ("step", "loss", "validation_loss", "validation_mse_over_copy")
 CHECKPOINTS = 10  # Each stage saves this many, and validates at each.
 MIN_CHECKPOINT_STEPS = 20  # The fewest steps between two. The loss is checked this often too.
 CHECKPOINT_SECONDS = 600  # The longest time between two.
-
-
-def train(
-    cohort: Cohort,
-    out: Path,
-    config: Config,
-    device: torch.device,
-    ranks: Ranks = ALONE,
-    on_status: Callable[[Status], None] = lambda status: None,
-    should_stop: Callable[[], bool] = lambda: False,
-) -> None:
-    """Write the weights to `out`, going on from the checkpoint there if there is one."""
-    with initialising(config.training.seed, "model"):
-        model = Forecaster(config).place(device).eval()
-    data = Slices.of(cohort.split("train"), device)
-    held_out = Slices.of(cohort.split("validation"), device)
-    data.means = model.fit_mean(data.given, data.followup, data.weights)
-    held_out.means = model.mean(held_out.given)
-
-    loop = Loop(out, ranks, on_status, should_stop)
-    if not loop.checkpoint.holds("average"):
-        loop.run(encoding := TreatmentStage(model.treatment, data.given.doses.cpu(), config))
-        encoding.finish()
-        ranks.copy_main(model.treatment)
-    capturer = capturer_for(device) if ranks.count == 1 else None
-    steps = config.training.steps(len(data))
-    loop.run(diffusion := DiffusionStage(model, data, steps, capturer, ranks, held_out), last=True)
-    if ranks.main:
-        save_tensors(out / WEIGHTS_FILE, diffusion.average.state_dict())
 
 
 class Loop:
@@ -66,9 +26,9 @@ class Loop:
     def __init__(
         self,
         out: Path,
-        ranks: Ranks,
-        on_status: Callable[[Status], None],
-        should_stop: Callable[[], bool],
+        ranks: Ranks = ALONE,
+        on_status: Callable[[Status], None] = lambda status: None,
+        should_stop: Callable[[], bool] = lambda: False,
     ) -> None:
         self.out, self.ranks = out, ranks
         self.on_status, self.should_stop = on_status, should_stop
@@ -84,17 +44,14 @@ class Loop:
             progress.done, status = done, clock.tick(done, loss)
             if done % MIN_CHECKPOINT_STEPS == 0:
                 self._require_finite(done, [loss])
-            due = (
-                done % interval == 0
-                or done == total
-                or time.monotonic() > saved + CHECKPOINT_SECONDS
-            )
+            scheduled = done % interval == 0 or done == total
+            due = scheduled or time.monotonic() > saved + CHECKPOINT_SECONDS
             stopping = self.ranks.any(self.should_stop())
             if self.ranks.main and (due or stopping):
                 weights = stage.optimiser.param_groups[0]["params"]
                 self._require_finite(done, [*progress.losses, *weights])
-                if due and (validation := stage.validate(min(interval, total))):
-                    status = self._log(validation, progress, clock)
+                if due and (validation := stage.validate(min(interval, total), scheduled)):
+                    status = self._log(stage, validation, progress, clock)
                 self.on_status(status)
                 if stopping or done < total or not last:
                     self.checkpoint.save(stage, progress)
@@ -108,13 +65,15 @@ class Loop:
                     " settings need another --out"
                 )
 
-    def _log(self, validation: Validation, progress: Progress, clock: Clock) -> Status:
+    def _log(
+        self, stage: Stage, validation: Validation, progress: Progress, clock: Clock
+    ) -> Status:
         self._require_finite(progress.done, [torch.tensor(validation.loss)])
         loss = float(torch.stack(progress.losses).mean())
         progress.losses.clear()
         progress.log.append((progress.done, loss, validation.loss, validation.relative_mse))
         rows = [[f"{figure:.7g}" for figure in row] for row in progress.log]
-        write_table(self.out / LOG_FILE, LOG_COLUMNS, rows)
+        write_table(self.out / stage.log_file, LOG_COLUMNS, rows)
         return clock.line(progress.done, loss, validation)
 
     def _require_finite(self, done: int, tensors: list[torch.Tensor]) -> None:

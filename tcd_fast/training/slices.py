@@ -1,66 +1,64 @@
-"""One split of a cohort, held on the training device and served as single slices."""
+"""A one-year model's patients, held on the training device and served as single slices."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tcd_fast.cohort.conditioning import Conditioning
-from tcd_fast.cohort.stored import Arrays
+from tcd_fast.choices import TIMESTEPS
+from tcd_fast.cohort.history import History
+from tcd_fast.cohort.pairs import Pairs
 from tcd_fast.formats import grid
 from tcd_fast.model.forecaster import Forecaster
-from tcd_fast.training.augmentation import FILL_QUANTILE
+from tcd_fast.model.one_year import OneYearModel
+from tcd_fast.runtime.device import mixed_precision
+from tcd_fast.training.augmentation import FILL_QUANTILE, augment_images, scale_doses
+from tcd_fast.training.stage import Batch
 
 
-class Batch(NamedTuple):
-    planes: Tensor  # (N, K, H, W): what each slice is forecast from; see `Coding`.
-    target: Tensor  # (N, 1, H, W)
-    weights: Tensor  # (N, 1, H, W)
-    treatment: Tensor  # (N, latent)
-    fill: Tensor  # (N,): the value that augmentation gives to pixels moved in from outside.
-
-
-@dataclass
 class Slices:
-    """Slice s of patient p has the index 14 p + s."""
-
-    given: Conditioning[Tensor]
-    followup: Tensor
-    weights: Tensor
-    fill: Tensor
-    means: Tensor  # (P, 14, H, W). Until a mean image has been fitted, the screening slices.
-
-    @classmethod
-    def of(cls, arrays: Arrays, device: torch.device) -> Self:
+    def __init__(self, model: OneYearModel, patients: Sequence[History]) -> None:
         def held(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(device)
+            return torch.from_numpy(array).to(model.levels.device)
 
-        fill = np.array([np.quantile(scan.astype("f"), FILL_QUANTILE) for scan in arrays.screening])
-        given = arrays.conditioning.map(held)
-        followup, weights = held(arrays.followup), held(arrays.weights)
-        return cls(given, followup, weights, held(fill), means=given.screening[:, grid.CORE])
+        pairs, self.model = Pairs.of(patients), model
+        self.given = pairs.given.map(held)
+        self.followup, self.weights = held(pairs.followup), held(pairs.weights)
+        # The value that augmentation gives to pixels moved in from outside.
+        fill = [np.quantile(scan.astype("f"), FILL_QUANTILE) for scan in pairs.given.screening]
+        self.fill = held(np.array(fill))
+        # (P, 14, H, W). Until a mean image has been fitted, the screening slices.
+        self.means = self.given.screening[:, grid.CORE]
 
     def __len__(self) -> int:
         return len(self.given) * grid.SLICES
 
-    @property
-    def device(self) -> torch.device:
-        return self.followup.device
-
-    def batch(
-        self,
-        model: Forecaster,
-        indices: Tensor,
-        vary_doses: Callable[[Tensor], Tensor] = lambda doses: doses,
-    ) -> Batch:
+    def batch(self, indices: Tensor, uniform: Tensor | None = None) -> Batch:
         patients, slices = indices // grid.SLICES, indices % grid.SLICES
-        return Batch(
-            model.planes(self.given, self.means, patients, slices),
-            self.followup[patients, slices][:, None].float(),
-            self.weights[patients][:, None],
-            model.treatment(vary_doses(self.given.doses[patients])),
-            self.fill[patients],
-        )
+        model, config = self.model, self.model.config
+        planes = model.planes(self.given, self.means, patients, slices)
+        target = self.followup[patients, slices][:, None].float()
+        weights, doses = self.weights[patients][:, None], self.given.doses[patients]
+        if uniform is not None:
+            doses = scale_doses(doses, uniform[:, 0], config.augmentation.dose)
+            images, weights = augment_images(
+                torch.cat([target, planes], 1),
+                weights,
+                self.fill[patients],
+                uniform[:, 1:],
+                config.augmentation,
+                config.max_ratio,
+            )
+            target, planes = images[:, :1], images[:, 1:]
+        return Batch(planes, target, weights, model.treatment(doses))
+
+    def squared_errors(self, model: Forecaster, indices: Tensor, noise: Tensor) -> Tensor:
+        """At zero SNR, the clean image is minus the velocity."""
+        batch, last = self.batch(indices), torch.full_like(indices, TIMESTEPS - 1)
+        with mixed_precision(noise.device):
+            velocity = model(noise, last, model.coding.conditions(batch.planes), batch.code)
+        expected = model.coding.decode(-velocity.float(), batch.planes)
+        copied = self.given.screening[:, grid.CORE][indices // grid.SLICES, indices % grid.SLICES]
+        misses = torch.cat([expected, copied[:, None]], 1) - batch.target
+        return (batch.weights * misses**2).sum((0, 2, 3))

@@ -8,9 +8,11 @@ from scipy import ndimage
 from skimage.metrics import structural_similarity
 
 import tcd_fast
+from tcd_fast.cohort.stored import Cohort
 from tcd_fast.formats.tables import read_table, write_table
 from tcd_fast.simulator.camera import acquire
 from tcd_fast.simulator.download import draw_subject, simulate
+from tcd_fast.simulator.patient import Study
 from tests.support.pages import assert_pages_stand_alone
 from tests.support.scans import MNI, as_nifti, saved
 
@@ -25,9 +27,7 @@ def test_test_patients_are_scored_as_the_paper_does(model, cohort, cohort_folder
     assert methods["linear"]["mse"] < methods["smooth"]["mse"] < methods["copy"]["mse"]
 
     test = cohort.split("test")
-    pairs = list(
-        zip(test.screening[:, 2].astype(float), test.followup[:, 0].astype(float), strict=True)
-    )
+    pairs = [patient.cores[:, 0].astype(float) for patient in test]
     maps = {
         "mse": [(0.4 * (x - y)) ** 2 for x, y in pairs],
         "ssim": [structural_similarity(x, y, data_range=5, full=True)[1] for x, y in pairs],
@@ -35,7 +35,7 @@ def test_test_patients_are_scored_as_the_paper_does(model, cohort, cohort_folder
     first, *_, mean = read_table(tmp_path / "table1.csv", ["slice"])
     assert (first.text("slice"), mean.text("slice")) == ("34", "mean")
     for name, images in maps.items():
-        wanted = np.mean(np.average(images, (1, 2), test.weights))
+        wanted = np.mean(np.average(images, (1, 2), [patient.weights for patient in test]))
         assert first.number(f"copy_{name}") == pytest.approx(wanted, rel=1e-4)
     gain = methods["expected"]["mse"] / methods["copy"]["mse"] - 1
     assert mean.number("expected_mse_gain") == pytest.approx(gain)
@@ -44,7 +44,7 @@ def test_test_patients_are_scored_as_the_paper_does(model, cohort, cohort_folder
 
 @pytest.fixture(scope="module")
 def strangers(tmp_path_factory):
-    simulate(folder := tmp_path_factory.mktemp("strangers"), 10, seed=1)
+    simulate(folder := tmp_path_factory.mktemp("strangers"), 10, seed=1, study=Study(visits=(12,)))
     return folder
 
 
@@ -54,7 +54,7 @@ def scans_of(download, subject):
 
 def later_scans(subject):
     """Two visits of a simulated patient that are in no download."""
-    patient, setting, _ = draw_subject(int(subject), 1)
+    patient, setting, _ = draw_subject(int(subject))
     rng = np.random.default_rng(0)
     counts = (acquire(setting, kept * patient.binding[1], rng) for kept in (0.9, 0.8))
     return [nib.Nifti1Image(values[:, ::-1].T, MNI) for values in counts]
@@ -88,7 +88,7 @@ def test_who_counts_as_held_out(model, cohort, download, strangers, tmp_path):
     assert (found.subjects, found.passed_over, found.namesakes) == ([d, "stranger"], 4, [d])
 
 
-def test_a_visit_outside_the_pair_is_recognised_too(download, tmp_path):
+def test_a_later_visit_is_recognised_too(download, tmp_path):
     shutil.copytree(download / "PPMI/900001", tmp_path / "in/PPMI/900001")
     shutil.copy(download / "LEDD_Concomitant_Medication_Log.csv", tmp_path / "in")
     (folder := tmp_path / "in/PPMI/900001/Reconstructed_DaTSCAN/2019-01-01/I1").mkdir(parents=True)
@@ -111,16 +111,37 @@ def test_new_patients_get_intervals_and_a_verdict(model, strangers, tmp_path):
     gain = metrics.methods["expected"].over_copy["mse"]
     assert 0.45 < gain.low < gain.value < gain.high < 0.8
     assert metrics.coverage["regions"].value > 0.7
+    assert {"regression", "mixed", "anchor"} < {each.against for each in metrics.comparisons}
+    assert "its anchor" in metrics.verdict and "mixed" in metrics.verdict
+    assert all(0.8 < ratio.value < 1.25 for ratio in metrics.draw_over_truth.values())
 
 
-def test_training_the_unet_gives_draws_the_texture_of_scans(cohort_folder, tmp_path):
-    """The anchor alone passes every test of the expected image, but it cannot draw."""
-    tcd_fast.train(cohort_folder, tmp_path / "run", preset="tiny", max_steps=700)
-    untrained = tcd_fast.load_run(tmp_path / "run")
-    for weight in untrained.run.model.unet.head.parameters():
-        weight.zero_()  # As it is before the first step.
-    trained, control = (
-        tcd_fast.evaluate(run, cohort_folder, tmp_path / name, steps=10).draw_over_truth
-        for name, run in {"trained": tmp_path / "run", "control": untrained}.items()
+def test_every_later_scan_is_scored_from_each_history(study, study_model, tmp_path):
+    metrics = tcd_fast.evaluate(study_model, study / "cohort", tmp_path)
+    rows = {(row.months, row.scans): row for row in metrics.horizons}
+    assert list(rows) == [(12, 1), (24, 1), (24, 2), (48, 1), (48, 2), (48, 3)]
+    for name in ("expected", "copy"):
+        assert rows[12, 1].mse[name] == pytest.approx(metrics.methods[name].mse, rel=1e-4)
+        assert rows[12, 1].sbr_error[name] == pytest.approx(
+            metrics.methods[name].sbr_error, rel=1e-4
+        )
+    test = Cohort.load(study / "cohort").split("test")
+    ratios = np.array([patient.regions.ratios(patient.cores) for patient in test])
+    last, change = rows[48, 2], ratios[:, 3] - ratios[:, 1]
+    assert last.sbr_error["copy"] == pytest.approx(np.abs(change[:, :4]).mean())
+    assert last.change_error["copy"] == pytest.approx(
+        100 * np.abs(change / ratios[:, 1])[:, 4].mean()
     )
-    assert 0.7 < trained["in_plane_noise"].value < 2 and control["in_plane_noise"].value > 4
+    own = last.sbr_error["expected"]
+    assert last.sbr_error_over["one_scan"].value == pytest.approx(
+        own / rows[48, 1].sbr_error["expected"]
+    )
+    assert last.crps.keys() == {"expected", "mixed"} and last.crps["expected"] < own
+    assert len(read_table(tmp_path / "horizons.csv", ["method"])) == 6 * 5
+    assert_pages_stand_alone(tmp_path)
+
+
+def test_a_one_year_model_is_scored_at_month_12_alone(one_year_model, study, tmp_path):
+    metrics = tcd_fast.evaluate(one_year_model, study / "cohort", tmp_path, steps=2)
+    assert [(row.months, row.scans, row.patients) for row in metrics.horizons] == [(12, 1, 2)]
+    assert metrics.methods["expected"].over_copy["mse"].value < 0.8

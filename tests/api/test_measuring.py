@@ -8,7 +8,7 @@ import pytest
 import tcd_fast
 from tcd_fast import InputError
 from tcd_fast.formats.tables import read_table, write_table
-from tcd_fast.imaging.regions import REGIONS, Regions
+from tcd_fast.imaging.regions import REGIONS
 from tests.support.scans import as_nifti, on_a_scanner, saved, write_series
 
 ARCHIVED = ["DATSCAN_CAUDATE_L", "DATSCAN_CAUDATE_R", "DATSCAN_PUTAMEN_L", "DATSCAN_PUTAMEN_R"]
@@ -29,13 +29,11 @@ def test_a_scan_has_one_value_wherever_it_is_shown(measured, cohort, model):
     folder, rows = measured
     table = read_table(folder / "ratios.csv", ["subject", "date", "scan", "flags", "error"])
     assert len(table) == 28 and [row.text("date") for row in table] == [r.date for r in rows]
-    arrays = cohort.arrays
-    for index, masks in enumerate(arrays.regions):
-        slabs = np.stack([arrays.screening[index, 2:16], arrays.followup[index]])
+    for index, patient in enumerate(cohort.patients):
         written = [
             [row.number(name, grouped=False) for name in REGIONS] for row in table[2 * index :][:2]
         ]
-        np.testing.assert_allclose(Regions(masks).ratios(slabs)[:, :4], written, atol=3e-4)
+        np.testing.assert_allclose(patient.regions.ratios(patient.cores)[:, :4], written, atol=3e-4)
     first, later = rows[:2]
     assert later.baseline == first.baseline == str(first.scan)
     copies = [as_nifti(row.scan) for row in (first, later)]

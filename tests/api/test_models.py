@@ -46,6 +46,15 @@ def test_the_fast_path_gives_the_plain_models_ratios(model, run_folder, scan_pat
         ({"ledd": "much"}, "ledd: must be one number or twelve"),
         ({"ledd": np.ones((3, 4))}, "ledd: must be one number or twelve"),
         ({"ledd": float("nan")}, "not a dose"),
+        ({"months": 61}, "months: must be whole numbers of months from 0 to 60"),
+        ({"months": 1.5}, "months: must be whole"),
+        ({"months": [6, 12]}, "months: must be whole"),
+        ({"earlier": {0: "a.nii"}}, "earlier: must give each scan by its months"),
+        ({"earlier": ["a.nii"]}, "earlier: must give each scan by its months"),
+        ({"earlier": {12: "a.nii"}, "past_ledd": [1, 2]}, "each of the 12 months"),
+        ({"covariates": {"age": 7}}, "age: 7 is not an age"),
+        ({"covariates": {"sex": 1}}, "sex: '1' is not F or M"),
+        ({"covariates": {"weight": 70}}, "weight: is not among the run's covariates"),
         ({"draws": -1}, "draws must be"),
         ({"steps": 2.5}, "steps must be"),
         ({"steps": 1, "draws": 4}, "draws need more steps"),
@@ -76,17 +85,76 @@ def test_two_scans_with_one_name_get_noise_of_their_own(model, download):
     assert abs(np.corrcoef([part.ravel() for part in noise])[0, 1]) < 0.1
 
 
+@pytest.mark.parametrize("one_year", [False, True])
 @pytest.mark.parametrize("steps", [2, 5])
-def test_draws_of_few_steps_spread_as_follow_ups_do(model, scan_path, steps):
+def test_draws_of_few_steps_spread_as_follow_ups_do(
+    model, one_year_model, cohort, scan_path, steps, one_year
+):
+    model = one_year_model if one_year else model
     forecast = model.forecast(scan_path, 300, draws=4, steps=steps)
-    error = model.run.calibration.voxel_error(forecast.expected.get_fdata())
-    assert np.linalg.norm(forecast.sd.get_fdata()) > 0.9 * np.linalg.norm(error)
+    miss = cohort.patients[0].latest[:, ::-1].T - forecast.expected.get_fdata()
+    assert 0.8 < np.linalg.norm(forecast.sd.get_fdata()) / np.linalg.norm(miss) < 1.6
 
 
-def test_a_dose_outside_the_training_range_says_what_it_is_taken_for(model, scan_path):
-    highest = model.run.calibration.yearly_dose[1]
-    flags = model.forecast(scan_path, 5000, draws=0).flags
+def test_a_dose_outside_the_training_range_says_what_it_is_taken_for(
+    model, one_year_model, scan_path
+):
+    highest = one_year_model.run.calibration.yearly_dose[1]
+    flags = one_year_model.forecast(scan_path, 5000, draws=0).flags
     assert f"It is forecast as for {highest:.0f} mg a day." in flags
+    assert "It is forecast as for" in " ".join(model.forecast(scan_path, 5000, draws=0).flags)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"ledd": 300, "months": 24}, "month 12 alone"),
+        ({"ledd": [300] * 6, "months": 12}, "needs twelve doses"),
+        ({}, "needs twelve doses"),
+        ({"ledd": 300, "earlier": {12: "a.nii"}}, "takes one scan"),
+    ],
+)
+def test_a_one_year_model_refuses_what_it_cannot_forecast(
+    one_year_model, scan_path, arguments, message
+):
+    with pytest.raises(tcd_fast.InputError, match=message):
+        one_year_model.forecast(scan_path, **arguments)
+
+
+def test_a_trajectory_declines_widens_and_is_flagged_beyond_the_data(study_model, scan_path):
+    path = study_model.trajectory(scan_path, months=[60, 0, 12, 36], draws=0)
+    assert list(path) == [0, 12, 36, 60] and len(path[36].doses) == 36
+    ratios = [forecast.ratios["striatum"] for forecast in path.values()]
+    assert ratios[0].expected == ratios[3].month0 == pytest.approx(ratios[0].screening, abs=0.1)
+    assert (np.diff([ratio.expected for ratio in ratios]) < 0).all()
+    assert (np.diff([ratio.high / ratio.low for ratio in ratios]) > 0).all()
+    assert ["were followed" in " ".join(f.flags) for f in path.values()] == [False] * 3 + [True]
+    scan, clean = (
+        image.get_fdata()[30:60, 25:45] for image in (path[0].screening, path[0].expected)
+    )
+    assert np.diff(clean, axis=0).std() < 0.5 * np.diff(scan, axis=0).std()
+
+
+def test_a_draw_has_one_decline_at_every_horizon_whichever_are_asked_for(study_model, scan_path):
+    path = study_model.trajectory(scan_path, 400, months=[36, 48], draws=12, steps=2)
+    earlier, later = (np.array(forecast.draw_ratios["striatum"]) for forecast in path.values())
+    assert np.corrcoef(earlier, later)[0, 1] > 0.6
+    ratio = path[48].ratios["striatum"]
+    assert 0.5 < 3.29 * later.std() / (ratio.high - ratio.low) < 1.6
+    alone = study_model.forecast(scan_path, 400, months=48, steps=2)
+    np.testing.assert_allclose(alone.draws[0].get_fdata(), path[48].draws[0].get_fdata(), atol=1e-5)
+
+
+def test_what_is_known_narrows_the_interval(study_model, study):
+    first, second, third, _ = sorted(study.glob("download/PPMI/1100001/**/*.dcm"))
+    known = {"ledd": 450, "covariates": {"age": 62, "sex": "f", "UPDRS III": 21, "site": "a"}}
+
+    def width(**options):
+        ratio = study_model.forecast(third, months=24, draws=0, **options).ratios["striatum"]
+        return np.diff(np.arcsinh(np.array([ratio.low, ratio.high]) / 0.2))[0]
+
+    history = {"earlier": {24: first, 12: second}, "past_ledd": 400}
+    assert width(**known | history) < width(**known) < width(ledd=450) < width()
 
 
 def draw(model, scan, seed):

@@ -9,8 +9,8 @@ from tcd_fast import InputError
 from tcd_fast.api import resume
 from tcd_fast.api.sampling import write_forecasts
 from tcd_fast.forecast import batch
-from tcd_fast.forecast.predictor import Settings
 from tcd_fast.forecast.requests import Request
+from tcd_fast.forecast.settings import Settings
 from tcd_fast.store.tensors import load_tensors, save_tensors
 
 SETTINGS = Settings(steps=2)
@@ -20,7 +20,8 @@ SETTINGS = Settings(steps=2)
 def requests(download):
     scans = [min(folder.rglob("*.dcm")) for folder in sorted(download.glob("PPMI/9*"))[:3]]
     return [
-        Request(name, scan, {"": (300.0,) * 12}) for name, scan in zip("abc", scans, strict=True)
+        Request(name, {0: scan}, {"": (300.0,) * 12})
+        for name, scan in zip("abc", scans, strict=True)
     ]
 
 
@@ -39,10 +40,10 @@ def contents(folder):
 def test_a_stopped_batch_goes_on(model, requests, unbroken, tmp_path, monkeypatch):
     write, written = resume.write_result, []
 
-    def interrupted(folder, result, run):
-        entries = write(folder, result, run)
-        written.append(result.request.subject)
-        if written.count("b") == 1 and result.request.subject == "b":
+    def interrupted(folder, result, *others):
+        entries = write(folder, result, *others)
+        written.append(result.patient.request.subject)
+        if written.count("b") == 1 and result.patient.request.subject == "b":
             raise KeyboardInterrupt
         return entries
 
@@ -73,6 +74,7 @@ def test_other_results_are_never_taken_for_finished(model, requests, unbroken, t
         ((tcd_fast.load_run(run, "cpu"), requests, out, SETTINGS), "differ in run"),
         ((model, requests, out, Settings(steps=2, seed=1)), "differ in seed"),
         ((model, requests, out, Settings(steps=3, draws=2)), "differ in steps and draws"),
+        ((model, requests, out, Settings(steps=2, months=(12,))), "differ in months"),
         ((model, requests[1:], out, SETTINGS), "holds sub-a, who is not asked for"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -83,8 +85,9 @@ def test_other_results_are_never_taken_for_finished(model, requests, unbroken, t
 @pytest.mark.parametrize(
     "change",
     [
-        lambda a, c: {"scan": c.scan},
-        lambda a, c: {"scan": a.scan.with_name("moved.dcm")},
+        lambda a, c: {"scans": c.scans},
+        lambda a, c: {"scans": {0: a.scans[0].with_name("moved.dcm")}},
+        lambda a, c: {"covariates": {"age": 70.0}},
         lambda a, c: {"regimens": {"": (0.0,) * 12}},
         lambda a, c: {"regimens": {**a.regimens, "added": (0.0,) * 12}},
     ],
@@ -105,9 +108,9 @@ def test_many_draws_are_written_a_scenario_at_a_time(model, requests, tmp_path, 
     monkeypatch.setattr(batch, "HELD_DRAWS", 2)
     write, held = resume.write_result, []
 
-    def counting(folder, result, run):
-        held.extend(len(prediction.images.draws) for prediction in result.predictions.values())
-        return write(folder, result, run)
+    def counting(folder, result, *others):
+        held.extend(len(prediction.images.draws) for (prediction,) in result.predictions.values())
+        return write(folder, result, *others)
 
     monkeypatch.setattr(resume, "write_result", counting)
     write_forecasts(model, job, tmp_path / "unloaded", Settings(steps=2, draws=3))
@@ -115,7 +118,7 @@ def test_many_draws_are_written_a_scenario_at_a_time(model, requests, tmp_path, 
     assert held == [1, 1] and parts.keys() == whole.keys()
     assert all(parts[name] == whole[name] for name in whole if name.suffix != ".json")
     page = (tmp_path / "held/sub-a/sub-a_report.html").read_text()
-    assert "Expected: the patient&#39;s own" in page and "Expected: as given" in page
+    assert "month 12: the patient&#39;s own" in page and "month 12: as given" in page
 
 
 def test_results_too_large_for_the_disk_are_refused(model, requests, tmp_path, monkeypatch):

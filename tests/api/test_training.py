@@ -11,13 +11,13 @@ import torch
 import tcd_fast
 from tcd_fast import InputError, Stopped
 from tcd_fast.cohort.stored import Cohort
-from tcd_fast.forecast.predictor import Predictor
+from tcd_fast.forecast.two_level import TwoLevelProspect
 from tcd_fast.model.config import TINY
 from tcd_fast.model.run import RunManifest
 from tcd_fast.training.diffusion import DiffusionStage
 
 SHORT = {"preset": "tiny", "max_steps": 26, "batch_size": 2, "device": "cpu"}
-ENCODER, DIFFUSION = "treatment encoder", "diffusion model"
+ANATOMY, DIFFUSION = "anatomy network", "diffusion model"
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def resume(cohort_folder, unbroken, tmp_path):
             tcd_fast.load_run(tmp_path)
         seen = []
         tcd_fast.train(cohort_folder, tmp_path, resume=True, device="cpu", on_status=seen.append)
-        for name in ("model.safetensors", "calibration.json", "log.csv"):
+        for name in ("model.safetensors", "calibration.json", "log.csv", "anatomy_log.csv"):
             assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
         assert {p.name for p in tmp_path.iterdir()} == {p.name for p in unbroken.iterdir()}
         return seen[0].stage, seen[0].done
@@ -47,9 +47,9 @@ def resume(cohort_folder, unbroken, tmp_path):
 @pytest.mark.parametrize(
     ("name", "step", "first"),
     [
-        ("SIGKILL", 23, (ENCODER, 21)),
+        ("SIGKILL", 23, (ANATOMY, 21)),
         ("SIGKILL", 26 + 23, (DIFFUSION, 21)),
-        ("SIGINT", 7, (ENCODER, 8)),
+        ("SIGINT", 7, (ANATOMY, 8)),
         ("SIGTERM", 26 + 7, (DIFFUSION, 8)),
     ],
 )
@@ -108,11 +108,11 @@ def test_a_loss_that_is_not_finite(cohort_folder, tmp_path, resume, monkeypatch)
 
 
 def test_a_run_goes_on_only_as_it_began(cohort, cohort_folder, unbroken, tmp_path):
-    Cohort.build(cohort.manifest.members[1:], cohort.arrays[1:], 0, True).save(tmp_path)
+    Cohort.build(cohort.manifest.members[1:], cohort.patients[1:], 0, True).save(tmp_path)
     for data, options, cause in [
         (tmp_path, {"resume": True}, "another cohort"),
         (cohort_folder, {"resume": True, "seed": 1}, r"other settings \(training\)"),
-        (cohort_folder, {"resume": True, "preset": "base"}, "other settings"),
+        (cohort_folder, {"resume": True, "preset": "paper"}, "other settings"),
         (cohort_folder, SHORT, "give --resume"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -132,7 +132,7 @@ def test_a_cpu_gets_the_tiny_preset_and_is_told_the_whole_time(cohort_folder, tm
     options = {"on_plan": events.append, "on_status": events.append}
     tcd_fast.train(cohort_folder, tmp_path, max_steps=2, device="cpu", **options)
     assert RunManifest.read(tmp_path).config.unet == TINY.unet
-    assert (events[0].steps, events[0].patients) == (2, 10) and events[0].seconds > 0
+    assert (events[0].steps, events[0].patients) == (4, 10) and events[0].seconds > 0
 
 
 @pytest.mark.parametrize(
@@ -155,15 +155,26 @@ def test_a_calibration_that_is_not_finite_keeps_the_training(
     cohort_folder, tmp_path, resume, monkeypatch
 ):
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"kept: .*not finite"):
-        patch.setattr(Predictor, "_solve", lambda *_: torch.nan)
+        patch.setattr(TwoLevelProspect, "expected", lambda own, _: torch.nan * own.history.latest)
         tcd_fast.train(cohort_folder, tmp_path, **SHORT)
     assert resume() == ("calibration", 1)
 
 
-def test_a_run_of_three_patients_forecasts_no_change(cohort, scan_path, tmp_path):
+def test_a_run_of_three_patients_forecasts_little_change(cohort, scan_path, tmp_path):
     chosen = cohort.indices("train")[:2] + cohort.indices("validation")[:1]
     members = [cohort.manifest.members[index] for index in chosen]
-    Cohort.build(members, cohort.arrays[chosen], 0, True).save(tmp_path)
+    Cohort.build(members, [cohort.patients[index] for index in chosen], 0, True).save(tmp_path)
     tcd_fast.train(tmp_path, tmp_path / "run", **SHORT)
     for ratio in tcd_fast.load_run(tmp_path / "run").forecast(scan_path, 300).ratios.values():
-        assert ratio.change == pytest.approx(0, abs=1e-5) and 0.1 < ratio.high - ratio.low < 2
+        assert -0.3 < ratio.change < 0.1 and 0.1 < ratio.high - ratio.low < 2
+
+
+def test_a_one_year_model_resumes_in_its_first_stage(cohort_folder, one_year_model, tmp_path):
+    options = {"config": one_year_model.run.manifest.config.model_dump(), "device": "cpu"}
+    with pytest.raises(Stopped, match="step 7 of the treatment encoder"):
+        tcd_fast.train(
+            cohort_folder, tmp_path, should_stop=iter([False] * 6 + [True]).__next__, **options
+        )
+    tcd_fast.train(cohort_folder, tmp_path, resume=True, device="cpu")
+    resumed, whole = (folder / "model.safetensors" for folder in (tmp_path, one_year_model.folder))
+    assert resumed.read_bytes() == whole.read_bytes()

@@ -91,6 +91,35 @@ def test_scenarios(command, run_folder, scan_path, model):
     np.testing.assert_allclose(own.get_fdata(), called.get_fdata(), atol=0.01)
 
 
+def test_a_history_is_forecast_at_several_months(command, study, study_model):
+    first, second, *_ = sorted(study.glob("download/PPMI/1100001/**/*.dcm"))
+    header = ["subject", "scan", "date", "age", "sex", "ledd"]
+    rows = [["a", second, "2016-01-01", 61, "F", 400], ["a", first, "2015-01-01", 60, "F", 200]]
+    write_table(Path("batch.csv"), header, [*rows, ["b", first, "", "", "", ""]])
+    options = "--months", "0,60,24", "--draws", 2, "--out", "out"
+    assert "were followed" in command("sample", study / "run", "--batch", "batch.csv", *options)
+    rows = read_table(Path("out/forecasts.csv"), ["months"])
+    assert [(r.text("subject"), r.text("months"), r.text("mean_ledd")) for r in rows][:5] == [
+        ("a", "0", ""),
+        ("a", "24", "400.0"),
+        ("a", "60", "400.0"),
+        ("b", "0", ""),
+        ("b", "24", ""),
+    ]
+    known = {"earlier": {12: first}, "past_ledd": 200, "covariates": {"age": 61, "sex": "F"}}
+    called = study_model.forecast(second, 400, months=24, draws=2, subject="a", **known)
+    assert rows[1].number("striatum_low", grouped=False) == pytest.approx(
+        called.ratios["striatum"].low, abs=1e-4
+    )
+    written = nib.load("out/sub-a/sub-a_month-24_desc-draw2_spect.nii.gz")
+    np.testing.assert_allclose(written.get_fdata(), called.draws[1].get_fdata(), atol=1e-4)
+    draws = read_table(Path("out/draws.csv"), ["subject", "scenario", "months", "draw"])
+    found = [row.number("putamen_left", grouped=False) for row in draws[2:4]]
+    assert len(draws) == 12 and found == pytest.approx(called.draw_ratios["putamen_left"], abs=1e-4)
+    assert "Expected − month 0, month 60" in Path("out/sub-a/sub-a_report.html").read_text()
+    assert_pages_stand_alone(Path("out"))
+
+
 def test_bad_rows_cost_no_one_else_and_ids_stay_text(command, run_folder, scan_path):
     rows = [
         ["../<b>[red]", scan_path, 300],
@@ -158,6 +187,11 @@ def test_mistakes_are_explained_and_leave_nothing(command, cohort_folder, run_fo
         ([*one, 1, "--scan", scan_path], "--scan is given 2 times"),
         (["train", cohort_folder, "--seed=1", "--seed", 2], "--seed is given 2 times"),
         (["evaluate", run_folder, run_folder], "not a cohort folder"),
+        ([*one, 1, "--months", "12,61"], "--months 12,61: must be whole numbers of months"),
+        ([*one, 1, "--months", "1y"], "--months 1y: must be"),
+        ([*one, 1, "--age", 5], "age: 5 is not an age"),
+        ([*one, 1, "--covariate", "weight"], "write a covariate as NAME=VALUE"),
+        ([*one, 1, "--covariate", "weight=70"], "is not among the run's covariates (age, sex)"),
         ([*one, "inf"], "--ledd: 'inf' is not a number"),
     ]:
         assert message in command(*arguments, "--out", "out", status=1)
@@ -166,11 +200,11 @@ def test_mistakes_are_explained_and_leave_nothing(command, cohort_folder, run_fo
 
 def test_what_is_given_and_not_used_is_named(command, download, run_folder):
     first, second = sorted(download.glob("PPMI/900001/**/*.dcm"))
-    header = ["subject", "scan", "ledd", "Age", "", "empty", "notes"]
+    header = ["subject", "scan", "ledd", "Weight", "", "empty", "notes"]
     write_table(Path("batch.csv"), header, [["a", first, 300, 61, "x", "", "y"]])
     printed = command("sample", run_folder, "--batch", "batch.csv", "--draws", 0, "--out", "one")
-    assert "batch.csv: these columns are not used: age, number 5, notes" in printed
-    assert "not used: ledd, age" in command("measure", "batch.csv", "--out", "two")
+    assert "batch.csv: these columns are not used: weight, number 5, notes" in printed
+    assert "not used: ledd, weight" in command("measure", "batch.csv", "--out", "two")
     header = ["subject", "screening", "followup", "ledd", "split"]
     write_table(Path("pairs.csv"), header, [["a", first, second, 300, "test"]])
     assert "not used: split" in command("prepare", "pairs.csv", "--out", "three")

@@ -1,5 +1,6 @@
 import shutil
 import zipfile
+from datetime import date, datetime
 
 import numpy as np
 import pydicom
@@ -8,7 +9,7 @@ import pytest
 import tcd_fast
 from tcd_fast.cohort.patients import read_patients
 from tcd_fast.cohort.stored import Cohort
-from tcd_fast.doses.course import DOSE_COLUMNS, row_doses
+from tcd_fast.doses.course import column_names, row_doses
 from tcd_fast.errors import InputError
 from tcd_fast.formats.tables import read_table, write_table
 from tcd_fast.simulator.download import LOG_FILE
@@ -22,6 +23,13 @@ def scans(folder, subject):
 def prepare(sources, out, **options):
     prepared = tcd_fast.prepare(sources, out, **options)
     return Cohort.load(out), prepared
+
+
+def assert_same(found, wanted, atol=0):
+    for patients in zip(found, wanted, strict=True):
+        arrays = ((p.scans, p.weights, p.regions.masks, p.doses[:12]) for p in patients)
+        for pair in zip(*arrays, strict=True):
+            np.testing.assert_allclose(*pair, atol=atol)
 
 
 def copy_patients(download, folder, count):
@@ -39,7 +47,7 @@ def add_scan(folder, subject, day, source, description="Reconstructed_DaTSCAN"):
 
 def test_a_download_gives_everyone_with_their_true_doses(download, cohort):
     truth = [row_doses(row) for row in read_patients(download / "truth.csv", [])]
-    np.testing.assert_allclose(cohort.arrays.doses, truth, rtol=1e-6)
+    np.testing.assert_allclose([p.doses[:12] for p in cohort.patients], truth, rtol=1e-6)
     assert cohort.manifest.simulated
     assert all(350 <= member.interval_days < 430 for member in cohort.manifest.members)
 
@@ -47,14 +55,15 @@ def test_a_download_gives_everyone_with_their_true_doses(download, cohort):
 def test_a_table_of_nifti_pairs_gives_the_same_arrays(download, cohort, tmp_path):
     pair = [saved(as_nifti(p), tmp_path / f"{p.stem}.nii").name for p in scans(download, 900001)]
     rows = [
-        ["a", *pair, *cohort.arrays.doses[0]],
+        ["a", *pair, *cohort.patients[0].doses[:12]],
         ["b", pair[0], "absent.nii", *[0] * 12],
         ["c", pair[0], pair[0], *[0] * 12],
     ]
-    write_table(tmp_path / "pairs.csv", ["subject", "screening", "followup", *DOSE_COLUMNS], rows)
+    write_table(
+        tmp_path / "pairs.csv", ["subject", "screening", "followup", *column_names(12)], rows
+    )
     made, prepared = prepare([tmp_path / "pairs.csv"], tmp_path / "cohort")
-    for name, array in vars(made.arrays).items():
-        np.testing.assert_array_equal(array, getattr(cohort.arrays[:1], name))
+    assert_same(made.patients, cohort.patients[:1])
     assert not made.manifest.simulated
     assert "absent.nii: no such file" in prepared.left_out[0].reason
     assert "same image" in prepared.left_out[1].reason
@@ -81,14 +90,21 @@ def test_who_is_left_out_and_why(download, cohort, tmp_path):
     counts = [count for count, _ in prepared.funnel]
     assert counts == [16, -1, -1, -1, -1, -10, 2, 7, -1, -2, -2, -1, 1]
     assert len(read_table(tmp_path / "cohort/scans.csv", ["scan", "use"])) == 16
-    np.testing.assert_array_equal(made.arrays.followup, cohort.arrays.followup[:1])
+    assert_same(made.patients, cohort.patients[:1])
     rows = read_table(tmp_path / "cohort/excluded.csv", ["reason"])
     reasons = {row.text("subject"): row.text("reason") for row in rows}
-    causes = ["no row", "Neupro", "no scan 270 to 550", "neither DICOM", "masked", "phantom"]
+    causes = [
+        "no row",
+        "Neupro",
+        "no scan after the screening",
+        "neither DICOM",
+        "masked",
+        "phantom",
+    ]
     for subject, cause in zip(sorted(reasons), causes, strict=True):
         assert cause in reasons[subject]
     made, _ = prepare([folder], tmp_path / "untreated", keep_untreated=True)
-    assert not made.arrays.doses[1].any()
+    assert not made.patients[1].doses[:12].any()
 
 
 def test_zips_split_nested_and_repeated_give_the_same_cohort(download, cohort, tmp_path):
@@ -117,8 +133,7 @@ def test_zips_split_nested_and_repeated_give_the_same_cohort(download, cohort, t
         (-1, "a repeat or a copy"),
         (8, "scans used"),
     ]
-    for name, array in vars(made.arrays).items():
-        np.testing.assert_allclose(array, getattr(cohort.arrays[:4], name), atol=5e-3)
+    assert_same(made.patients, cohort.patients[:4], atol=5e-3)
     (row,) = read_table(tmp_path / "cohort/test.csv", ["scan"])
     assert tcd_fast.inspect_scan(row.path("scan")).striatum > 0.3
 
@@ -144,8 +159,43 @@ def test_the_collection_selects_a_group_and_unmasks_dates(
     options = {"collection": tmp_path / "list.csv", "groups": "pd"}
     made, prepared = prepare(folder, tmp_path / "cohort", **options)
     assert made.manifest.members[0].interval_days == cohort.manifest.members[0].interval_days
-    np.testing.assert_array_equal(made.arrays.doses, cohort.arrays.doses[:1])
+    assert_same(made.patients, cohort.patients[:1])
     control, late = (patient.reason for patient in prepared.left_out)
     assert "group Control" in control and "no screening scan" in late
     with pytest.raises(InputError, match="no group 'swedd', only Control, PD"):
         prepare(folder, tmp_path / "other", **options | {"groups": ["SWEDD"]})
+
+
+def test_every_visit_is_kept_with_its_interval_and_its_covariates(study):
+    cohort, download = Cohort.load(study / "cohort"), study / "download"
+    people = read_table(download / "Demographics.csv", ["patno"])
+    for member, patient, person in zip(
+        cohort.manifest.members, cohort.patients, people, strict=True
+    ):
+        days = [date.fromisoformat(p.parents[1].name[:10]) for p in scans(download, member.subject)]
+        assert member.days == [(day - days[0]).days for day in days] and len(patient) == 4
+        assert np.isfinite(patient.doses[: patient.now]).all()
+        born = datetime.strptime(person.text("birthdt"), "%m/%Y").date()
+        assert patient.covariates["age"] == pytest.approx((days[0] - born).days / 365.25, abs=0.1)
+        assert patient.covariates["sex"] == "FM"[int(person.text("sex"))]
+    assert cohort.patients[1].covariates.items() > {("updrs_iii", 21), ("site", "B")}
+
+
+def test_dated_pairs_and_dated_scans_give_the_downloads_history(study, tmp_path):
+    wanted, paths = Cohort.load(study / "cohort").patients[0], scans(study / "download", 1_100_001)
+    days = [path.parents[1].name[:10] for path in paths]
+    doses = [wanted.doses[round(month) :][:30] for month in wanted.months]
+    tables = {
+        ("screening", "followup", "screening_date", "followup_date"): [
+            ["a", *paths[n : n + 2], *days[n : n + 2], *doses[n]] for n in (2, 0, 1)
+        ],
+        ("scan", "date"): [["a", paths[n], days[n], *doses[n]] for n in (3, 1, 0, 2)],
+    }
+    for columns, rows in tables.items():
+        write_table(
+            table := tmp_path / f"{columns[0]}.csv", ["subject", *columns, *column_names(30)], rows
+        )
+        (made,) = prepare(table, tmp_path / columns[0])[0].patients
+        assert_same([made], [wanted])
+        np.testing.assert_array_equal(made.months, wanted.months)
+        np.testing.assert_allclose(made.doses[: made.now], wanted.doses[: made.now])

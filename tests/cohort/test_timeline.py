@@ -45,7 +45,10 @@ def pair(scan_path, tmp_path):
         selection = select_patients([tmp_path], Criteria(log, collection=table if listed else None))
         if selection.left_out:
             return selection.left_out[0].reason
-        return days[selection.pairs[0].screening], days[selection.pairs[0].followup]
+        (patient,) = selection.patients
+        if patient.followup is None:
+            return f"no month 12 among {[days[path] for path in patient.scans.values()]}"
+        return days[patient.scans[0]], days[patient.scans[patient.followup]]
 
     return choose
 
@@ -70,7 +73,7 @@ def test_another_tracer_or_reconstruction_is_no_followup(pair, other):
     ("scans", "outcome"),
     [
         ([(0, OWN), (365, SITE)], "another tracer or reconstruction do not count"),
-        ([(0, "OSEM"), (365, "FBP")], "no scan 270 to 550"),
+        ([(0, "OSEM"), (365, "FBP")], "no scan after the screening"),
         ([(0, "FBP"), (0, "OSEM"), (400, "OSEM")], (0, 400)),
         ([(0, SITE), (365, OWN), (730, OWN)], "no screening scan to pair: that of 2012-01-01"),
         ([(0, "AV-133"), (365, "AV-133")], "no reconstructed DaTscan"),
@@ -88,7 +91,7 @@ def test_a_pair_is_of_one_reconstruction(pair, scans, outcome):
         ({0: "SC", 365: "U01", 430: "V04"}, (0, 430)),
         ({0: "Screening", 400: "ST"}, (0, 400)),
         ({0: "U01", 60: "sc", 430: "Month 12"}, (60, 430)),
-        ({0: "SC", 540: "V06"}, "only at 540 V06"),
+        ({0: "SC", 540: "V06"}, "no month 12 among [0, 540]"),
         *(
             ({0: visit, 365: "V06"}, f"first is from visit {visit}")
             for visit in ("ST", "PW", "V04")

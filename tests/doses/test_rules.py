@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tcd_fast
 from tcd_fast.doses.log import LeddLog, Medication
-from tcd_fast.doses.rules import Rule
+from tcd_fast.doses.rules import Rule, known_doses
 from tcd_fast.errors import InputError
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -20,7 +20,7 @@ REFUSALS = {
 
 
 def monthly_ledd(rows, first, rule="default"):
-    return Rule(rule).monthly_ledd(rows, first)
+    return known_doses(Rule(rule).explain(rows, first))
 
 
 @pytest.mark.parametrize(

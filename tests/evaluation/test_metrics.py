@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
+from scipy.stats import norm
 
-from tcd_fast.evaluation.metrics import image_metrics, texture
+from tcd_fast.evaluation.metrics import crps, image_metrics, mean_squared_error, texture
 
 
 def test_metrics_equal_their_definitions(cohort):
-    x, y = cohort.arrays.screening[0, 2:16].astype("f"), cohort.arrays.followup[0].astype("f")
-    weights = np.pad(cohort.arrays.weights[0][3:-3, 3:-3], 3)
+    x, y = cohort.patients[0].cores
+    weights = np.pad(cohort.patients[0].weights[3:-3, 3:-3], 3)
     a, b = (sliding_window_view(i[5].astype(float), (7, 7)).reshape(103, 85, 49) for i in (x, y))
     ma, mb, c1, c2 = a.mean(-1), b.mean(-1), 0.05**2, 0.15**2
     covariance = ((a * b).mean(-1) - ma * mb) * 49 / 48
@@ -20,8 +21,21 @@ def test_metrics_equal_their_definitions(cohort):
 
 
 def test_texture_tells_a_blur_and_unrelated_slices(cohort):
-    scan, weights = cohort.arrays.followup[0].astype("f"), cohort.arrays.weights[0]
+    scan, weights = cohort.patients[0].latest, cohort.patients[0].weights
     own = texture(scan, weights)
     assert (texture(ndimage.gaussian_filter(scan, 1.5), weights) < 0.85 * own).all()
     shuffled = texture(scan[np.arange(14) * 5 % 14], weights) / own
     assert shuffled[1] > 2 and shuffled[[0, 2]] == pytest.approx(1)
+
+
+def test_the_quick_error_is_the_full_one(cohort):
+    arguments = *cohort.patients[0].cores, cohort.patients[0].weights, 5
+    assert mean_squared_error(*arguments) == pytest.approx(
+        image_metrics(*arguments)[2].mean(), 1e-5
+    )
+
+
+def test_crps_of_normal_draws_has_its_closed_form():
+    truth, draws = np.array([0, 0.7, -2]), np.random.default_rng(0).normal(size=(2000, 9, 3))
+    wanted = truth * (2 * norm.cdf(truth) - 1) + 2 * norm.pdf(truth) - np.pi**-0.5
+    np.testing.assert_allclose(np.mean([crps(few, truth) for few in draws], 0), wanted, atol=0.02)

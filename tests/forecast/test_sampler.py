@@ -5,7 +5,7 @@ from tcd_fast.evaluation.doctor import random_model, relative_error
 from tcd_fast.forecast.sampler import Sampler, Step
 from tcd_fast.forecast.solvers import ddim, dpmpp
 from tcd_fast.model.config import BASE, PAPER, TINY
-from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.run import new_model
 from tcd_fast.runtime.graphs import Capturer
 from tcd_kernels import use_backend
 from tests.support.diffusers_unet import ddim_scheduler
@@ -16,7 +16,7 @@ SMALL = TINY.updated({"unet": {"widths": (8, 12), "groups": 2}})
 
 def inputs(size, device="cpu", dtype=torch.float32, seed=0):
     generator = torch.Generator().manual_seed(seed)
-    shapes = [(size, 1, 12, 8), (size, 7, 12, 8), (size, SMALL.treatment.latent)]
+    shapes = [(size, 1, 12, 8), (size, 2, 12, 8), (size, 3)]
     return [torch.randn(shape, generator=generator).to(device, dtype) for shape in shapes]
 
 
@@ -79,7 +79,7 @@ def test_a_cuda_graph_replays_correctly(backend):
 @torch.no_grad()
 def test_the_step_never_touches_the_host(fused, config):
     with torch.device("meta"):
-        model = Forecaster(config)
+        model = new_model(config)
         x = torch.empty(14, 1, *config.canvas)
         planes = x.expand(-1, model.coding.plane_count, -1, -1)
         step = Step(model, x, planes, 1)

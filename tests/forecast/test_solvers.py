@@ -3,7 +3,7 @@ import torch
 from diffusers import DPMSolverMultistepScheduler
 
 from tcd_fast.evaluation.doctor import relative_error
-from tcd_fast.forecast.solvers import SOLVERS, ddim, dpmpp
+from tcd_fast.forecast.solvers import SOLVERS, ddim, dpmpp, keeping_variance
 from tcd_fast.model.schedule import noise_levels
 from tcd_kernels import ddim_update
 
@@ -53,3 +53,11 @@ def test_fifty_steps_of_dpmpp_are_closer_to_the_exact_solution_than_250_of_ddim(
     assert (
         relative_error(solve(dpmpp(50)), SPREADS) < relative_error(solve(ddim(250)), SPREADS) < 0.02
     )
+
+
+@pytest.mark.parametrize("solver", SOLVERS.values())
+def test_keeping_variance_is_exact_for_unit_noise_and_converges_for_any_other(solver):
+    for steps in (2, 3, 4, 9, 250):
+        assert solve(keeping_variance(solver(steps)))[2] == pytest.approx(1)
+    assert solve(solver(4))[2] < 0.85
+    assert relative_error(solve(keeping_variance(solver(250))), SPREADS) < 0.01

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tcd_fast.cohort.patients import read_patients
-from tcd_fast.doses.course import DOSE_COLUMNS, row_doses
+from tcd_fast.doses.course import column_names, row_doses
 from tcd_fast.errors import InputError
 from tcd_fast.formats.subjects import row_subject
 from tcd_fast.formats.tables import read_table, write_table
@@ -27,13 +27,13 @@ def read(path, text=None):
     ],
 )
 def test_forms_of_one_table(text, tmp_path):
-    assert read(tmp_path / "t.csv", text) == [("0042", tmp_path / "a/b.nii", (312.5,) * 12)]
+    assert read(tmp_path / "t.csv", text) == [("0042", tmp_path / "a/b.nii", (312.5,) * 60)]
 
 
 def test_a_workbook(tmp_path):
     book = openpyxl.Workbook()
     book.create_sheet("Doses")
-    for row in [["Title"], ["subject", "scan", *DOSE_COLUMNS], [3001.0, "a.nii", *range(12)]]:
+    for row in [["Title"], ["subject", "scan", *column_names(12)], [3001.0, "a.nii", *range(12)]]:
         book["Doses"].append(row)
     book.save(tmp_path / "t.xlsx")
     assert read(tmp_path / "t.xlsx") == [("3001", tmp_path / "a.nii", tuple(range(12)))]
@@ -57,14 +57,13 @@ def test_a_workbook_is_limited_by_its_unpacked_size(tmp_path):
     ("text", "message"),
     [
         ("subject,ledd\n1,2", "no column scan"),
-        ("subject,scan,ledd_1,ledd_2\n1,a,2,2", "no column ledd_3"),
-        (f"subject,scan,{','.join(DOSE_COLUMNS)},ledd_13\n1,a", "has ledd_13"),
+        ("subject,scan,ledd_1,ledd_3\n1,a,2,2", "no column ledd_2"),
+        ("subject,scan,ledd_0,ledd_1\n1,a", "from ledd_1 on"),
         ("subject,scan,ledd,LEDD\n1,a,2,3", "more than one column ledd"),
         ("subject,scan,ledd\n", "no rows"),
         ("subject,scan,ledd\n1,a,-5", "row 2, column ledd: -5 is not a dose"),
         ("subject,scan,ledd\n1,a,1e9", "row 2, column ledd: .* is not a dose"),
-        ("subject,scan,ledd\n1,a,nan", "not a number"),
-        ("subject,scan,ledd\n1,a,", "column ledd: is empty"),
+        ("subject,scan,ledd\n1,a,much", "not a number"),
         ("subject,scan,ledd\n1,a,1,200", "more cells"),
         ('subject,scan,ledd\n1,a,"1,200"', "thousands"),
         ("subject;scan;ledd\n1;a;1.200", "thousands"),

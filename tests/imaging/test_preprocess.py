@@ -30,8 +30,8 @@ def test_any_shape_matches_scikit_image(slices, rows, columns, threads, seed):
 
 
 def test_scans_match_scikit_image(cohort):
-    for slab in cohort.arrays.followup[:4]:
-        assert_matches_scikit_image(slab.astype(np.float32)[:, ::-1], 2)
+    for patient in cohort.patients[:4]:
+        assert_matches_scikit_image(patient.latest[:, ::-1], 2)
 
 
 def test_the_head_is_kept_and_the_background_attenuated():
@@ -43,7 +43,8 @@ def test_the_head_is_kept_and_the_background_attenuated():
 
 
 def test_the_roi_is_symmetric_and_holds_the_striatum(cohort):
-    for scan, weights in zip(cohort.arrays.screening, cohort.arrays.weights, strict=True):
+    for patient in cohort.patients:
+        scan, weights = patient.scans[0], patient.weights
         assert np.array_equal(weights, weights[:, ::-1])
         assert np.unique(weights) == pytest.approx([0.4, 0.8, 1])
         assert weights.flat[scan.astype(float).sum(0).argmax()] == 1

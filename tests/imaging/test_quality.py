@@ -96,8 +96,8 @@ def test_other_images_of_a_real_head_are_no_datscan(heads, kind):
 def test_follow_ups_that_do_not_belong_are_flagged():
     causes = {"mirrored": [], "another patient's": [], "times the noise": [], "": []}
     for subject in range(10):
-        patient, setting, rng = draw_subject(subject, 1)
-        stranger, elsewhere, _ = draw_subject(100 + subject, 1)
+        patient, setting, rng = draw_subject(subject)
+        stranger, elsewhere, _ = draw_subject(100 + subject)
 
         def scan(setting, binding, rng=rng):
             return acquire(setting, binding, rng)[:, ::-1].T

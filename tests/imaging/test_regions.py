@@ -58,7 +58,7 @@ def test_a_lesion_drawn_with_the_atlas_shows_in_its_own_region(template, atlas, 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_regions_follow_the_striatum(cohort, seed):
-    scan = cohort.arrays.screening[seed].astype("f")
+    scan = cohort.patients[seed].scans[0].astype("f")
     shift = np.random.default_rng(seed).uniform(-1, 1, 3) * [0.5, 1.5, 1]
     moved = ndimage.shift(scan, shift, mode="nearest")
     first, second = (place_regions(x).ratios(x[grid.CORE]) for x in (scan, moved))

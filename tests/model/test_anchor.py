@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tcd_fast.cohort.conditioning import Conditioning
+from tcd_fast.cohort.pairs import Conditioning
 from tcd_fast.evaluation.doctor import relative_error
 from tcd_fast.formats import grid
 from tcd_fast.model.anchor import Anchor

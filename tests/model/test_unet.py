@@ -15,7 +15,7 @@ def test_output_and_gradients_equal_diffusers_frozen_or_not(blocks):
     unet = random_model(config).unet
     peer = as_diffusers(unet, config.unet)
     generator = torch.Generator().manual_seed(0)
-    images, treatment = (torch.randn(s, generator=generator) for s in [(3, 8, 20, 12), (3, 16)])
+    images, treatment = (torch.randn(s, generator=generator) for s in [(3, 3, 20, 12), (3, 3)])
     timesteps = torch.tensor([0, 400, 999])
     wanted = peer(images, timesteps, class_labels=unet.condition(treatment).detach()).sample
     actual = unet(images, unet.modulate(timesteps, treatment))

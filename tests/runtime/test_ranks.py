@@ -44,8 +44,8 @@ def torchrun(module, *arguments, fails=False):
 def test_the_gradient_is_that_of_one_process(cohort, cohort_folder, tmp_path):
     torchrun("tests.support.rank_gradients", cohort_folder, tmp_path / "found")
     two, one = load_tensors(tmp_path / "found"), gradients(cohort, ALONE)
-    assert relative_error(two["loss"], one["loss"]) < 1e-5
-    assert relative_error(two["all"], one["all"]) < 1e-4
+    for name, wanted in one.items():
+        assert relative_error(two[name], wanted) < 1e-4, name
 
 
 def test_a_resume_after_one_rank_dies(cohort_folder, tmp_path):

@@ -5,7 +5,7 @@ from scipy.ndimage import center_of_mass
 
 from tcd_fast.imaging.visit import load_visit
 from tcd_fast.simulator.camera import acquire, draw_setting
-from tcd_fast.simulator.patient import HEALTHY_BINDING, draw_patient
+from tcd_fast.simulator.patient import HEALTHY_BINDING, Study, draw_patient
 from tests.support.scans import MNI
 
 
@@ -22,7 +22,7 @@ def test_putamen_binding_ratios_are_the_published_ones():
 
     assert mean_ratio([np.full((2, 2, 2), HEALTHY_BINDING)] * 8) == pytest.approx(1.81, abs=0.15)
     assert mean_ratio(
-        [draw_patient(np.random.default_rng(seed), 1).binding[0] for seed in range(20)]
+        [draw_patient(np.random.default_rng(seed), Study()).binding[0] for seed in range(20)]
     ) == pytest.approx(0.66, abs=0.12)
 
 

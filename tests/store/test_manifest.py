@@ -86,6 +86,7 @@ def test_a_newer_format_is_refused(current, name):
         "run/run.json",
         "run/model.safetensors",
         "run/baselines.safetensors",
+        "run/ratio_baselines.json",
         "run/calibration.json",
     ],
 )
@@ -103,5 +104,5 @@ def test_a_run_holds_its_origin_and_nobodys_scan(run_folder, cohort):
     assert manifest["cohort_fingerprint"] == cohort.manifest.fingerprint
     assert manifest["config"]["training"]["seed"] == 0 and "torch" in manifest["versions"]
     stored = b"".join(path.read_bytes() for path in run_folder.rglob("*") if path.is_file())
-    for scan in (*cohort.arrays.screening, *cohort.arrays.followup):
+    for scan in (scan for patient in cohort.patients for scan in patient.scans):
         assert not any(scan[7, 50, 30:60].astype(dtype).tobytes() in stored for dtype in "ef")

@@ -17,27 +17,27 @@ from scipy.ndimage import gaussian_filter
 import tcd_fast
 from tcd_fast.cohort.stored import Cohort
 from tcd_fast.simulator.download import simulate
+from tcd_fast.simulator.patient import Study
 
 SETTINGS = {
     "preset": "tiny",
     "max_steps": 12,
     "batch_size": 2,
     "config": {
-        "sampling_steps": 3,
         "unet": {"widths": (4, 4)},
-        "treatment": {"hidden": 4, "layers": 1, "latent": 4},
+        "anatomy": {"widths": (4, 4), "groups": 2},
     },
 }
 
 
 def main(archive, scratch):
-    simulate(scratch / "download", 4)
+    simulate(scratch / "download", 4, study=Study(visits=(12, 24)))
     tcd_fast.prepare(scratch / "download", scratch / "exact")
     exact, kept = Cohort.load(scratch / "exact"), scratch / "kept"
-    for images in (exact.arrays.screening, exact.arrays.followup):
+    for images in (patient.scans for patient in exact.patients):
         images[:] = np.round(4 * gaussian_filter(images.astype("f"), (0, 1, 2, 2))) / 4
     (kept / "cohort").mkdir(parents=True)
-    Cohort.build(exact.manifest.members, exact.arrays, 0, True).save(kept / "cohort")
+    Cohort.build(exact.manifest.members, exact.patients, 0, True).save(kept / "cohort")
 
     tcd_fast.train(kept / "cohort", kept / "run", **SETTINGS)
     stop = iter([False] * 17 + [True]).__next__  # Halfway through the second stage.

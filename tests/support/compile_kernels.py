@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 
 from tcd_fast.forecast.sampler import Step
 from tcd_fast.model.config import PAPER, TINY
-from tcd_fast.model.forecaster import Forecaster
+from tcd_fast.model.run import new_model
 from tcd_kernels import adagn, roi_loss, use_backend
 from tests.support.launches import Launching
 
@@ -42,7 +42,7 @@ def compile_only(kernel, grid, args, kwargs):
 def launch_model(config, dtype, training):
     """One real pass on the meta device, so that each kernel gets the arguments of a GPU run."""
     with torch.device("meta"):
-        model = Forecaster(config).place("meta")
+        model = new_model(config).place("meta")
         image = torch.empty(2, 1, *config.canvas)
         conditions = image.expand(-1, model.coding.plane_count, -1, -1)
         model.unet.freeze(dtype)

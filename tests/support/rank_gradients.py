@@ -1,4 +1,4 @@
-"""Under torchrun, `COHORT FILE` saves the loss and gradients of the third step of `tiny`."""
+"""Under torchrun, `COHORT FILE` saves the loss and gradients of each stage's third step."""
 
 import sys
 from pathlib import Path
@@ -6,27 +6,24 @@ from pathlib import Path
 import torch
 
 from tcd_fast.cohort.stored import Cohort
-from tcd_fast.evaluation.doctor import random_model
-from tcd_fast.model.config import TINY
 from tcd_fast.runtime.ranks import joined
 from tcd_fast.store.tensors import save_tensors
-from tcd_fast.training.diffusion import DiffusionStage
-from tcd_fast.training.slices import Slices
+from tests.support.models import STAGES, stage_of
 
 CPU = torch.device("cpu")
 
 
 def gradients(cohort, ranks):
     """A batch of 5 gives the ranks unequal shares."""
-    model = random_model(TINY.updated({"training": {"batch_size": 5, "learning_rate": 1e-12}}))
-    model.unet.requires_grad_(True)
-    data = Slices.of(cohort.arrays[:4], CPU)
-    data.means = model.fit_mean(data.given, data.followup, data.weights)
-    trainer = DiffusionStage(model.place(CPU), data, 10, ranks=ranks)
-    for step in range(3):
-        trainer.step(step)
-    loss = trainer.backward()
-    return {"loss": loss, "all": torch.cat([p.grad.flatten() for p in model.unet.parameters()])}
+    found, still = {}, {"learning_rate": 1e-12}
+    for name in STAGES:
+        changes = {"training": {"batch_size": 5} | still, "anatomy": still}
+        stage = stage_of(name, cohort.patients[:4], changes, CPU, 10, ranks=ranks)
+        for step in range(3):
+            stage.step(step)
+        found[f"{name} loss"] = stage.backward()
+        found[name] = torch.cat([p.grad.flatten() for p in stage.model.unet.parameters()])
+    return found
 
 
 if __name__ == "__main__":

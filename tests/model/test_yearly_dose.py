@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tcd_fast.model.association import DoseAssociation
+from tcd_fast.model.yearly_dose import DoseAssociation
 
 
 @pytest.mark.parametrize("slope", [0, -0.03])
