@@ -20,7 +20,9 @@ from tcd_fast.cohort.readings import Readings
 from tcd_fast.cohort.stored import Cohort, assign_splits
 from tcd_fast.evaluation.metrics import mean_squared_error
 from tcd_fast.evaluation.summary import Metrics
+from tcd_fast.imaging.levels import Leveller
 from tcd_fast.imaging.visit import load_visit
+from tcd_fast.model.run import Run
 from tcd_fast.runtime.threads import map_ahead
 from tcd_fast.simulator.patient import Study
 from tcd_fast.training.progression import fit_progression
@@ -72,23 +74,27 @@ def forecasts(cohort: Path, new: Path, out: Path, seed: list[int] = (0, 1, 2)):
 
 
 @app.command()
-def floor(cohort: Path, heads: list[Path], patients: int = 212):
-    """The MSE, over copying's, of a forecast that knew the true binding at month 12.
+def floor(run: Path, cohort: Path, heads: list[Path], patients: int = 212):
+    """The MSE, over copying's, of a forecast that knew the true anatomy and binding at month 12.
 
-    A second scan of that visit differs from the first by twice the variance of either.
+    A second scan of that visit differs from the first by twice the variance of either. Brought to
+    the run's forecast levels, it also shows what knowing the anatomy alone would give.
     """
-    data = Cohort.load(cohort)
+    data, trained = Cohort.load(cohort), Run.load(run)
 
     def errors(index):
         subject, patient = int(data.manifest.members[index].subject), data.patients[index]
-        scan, followup = draw_subject(subject, heads)[2], patient.cores[1]
+        scan, (first, followup) = draw_subject(subject, heads)[2], patient.first(2).cores
         screening = load_visit(scan(0, np.random.default_rng([subject, 1, 0]))[0])
-        again = load_visit(scan(1, np.random.default_rng([subject, 2]))[0], screening.baseline)
-        slabs = again.core, patient.cores[0]
+        again = load_visit(scan(1, np.random.default_rng([subject, 2]))[0], screening.baseline).core
+        known, level = Readings.of(patient), Leveller(patient.cores.mean(0), patient.regions)
+        ahead = trained.model.progression.outlook(known.first(1), known.months[1:2]).expected[0]
+        slabs = first, again, level(again, ahead), level(again, known.levels[1])
         return [mean_squared_error(slab, followup, patient.weights, 5) for slab in slabs]
 
-    repeat, copy = np.sum(list(map_ahead(errors, range(patients))), 0)
-    print(f"Noise floor over copying: {repeat / copy / 2:.3f}")
+    copy, repeat, at_forecast, at_observed = np.sum(list(map_ahead(errors, range(patients))), 0)
+    print(f"Noise floor over copying: {repeat / 2 / copy:.3f}")
+    print(f"True anatomy at the forecast levels: {(at_forecast - at_observed / 2) / copy:.3f}")
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Forecast a DaTscan one year ahead with treatment-conditioned diffusion.
+"""Forecast a DaTscan up to five years ahead with treatment-conditioned diffusion.
 
 The names in `__all__` are the public API. Each is imported on first use, since some need PyTorch.
 """

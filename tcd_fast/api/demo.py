@@ -15,7 +15,7 @@ def free_folder() -> Path:
 
 
 def typical_patient(cohort: Path) -> tuple[str, Path, Doses, list[str]]:
-    """The subject, scan, doses and covariates of the test patient whose total dose is the median."""
+    """The subject, scan, doses and covariates of the test patient with the median total dose."""
     rows = read_patients(cohort / TEST_TABLE, ["scan"])
     row = sorted(rows, key=lambda row: sum(row_doses(row)))[len(rows) // 2]
     covariates = [f"{name}={row.text(name)}" for name in ("age", "sex")]

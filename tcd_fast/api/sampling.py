@@ -62,7 +62,7 @@ def sample(
     named = parse_scenarios(scenarios, any_length=bool(months))
     if bool(scan) == bool(batch) or (batch and (covariates or (ledd, subject) != (None, None))):
         raise InputError(
-            "give either --scan, with what is known of that patient, or --batch with all in its table"
+            "give either --scan with what is known of that patient, or --batch with a table of it"
         )
     with naming("--ledd"):
         own = {} if ledd is None else {"": parse_doses(ledd, any_length=bool(months))}

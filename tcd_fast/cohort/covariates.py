@@ -99,7 +99,7 @@ def _is_usable(name: str, rows: Sequence[Row], values: Sequence[Covariates]) -> 
     if 0 < len(words) < len(filled):
         row = words[0][0]
         raise InputError(
-            f"{row}, column {name}: {row.text(name)!r} is not a number, as others in the column are;"
-            " leave a missing value blank"
+            f"{row}, column {name}: {row.text(name)!r} is not a number, as others in the column"
+            " are; leave a missing value blank"
         )
     return bool(filled) and len({word for _, word in words}) <= MAX_GROUPS

@@ -33,7 +33,7 @@ def check_patient(scans: int, doses: Sequence[float]) -> None:
 
 
 class OneYearProspect(Prospect):
-    """Its expected image takes a step of the diffusion model: run `first_step` before any other use.
+    """Its expected image takes a step of the diffusion model, so run `first_step` first.
 
     The striatum is then `trust` × the model's + (1 − `trust`) × the screening scan's.
     """

@@ -47,7 +47,7 @@ class Prospect(ABC):
 
     @abstractmethod
     def drawn_ratios(self, count: int, seed: int, stream: str) -> Matrix | None:
-        """(count, 61, 5), by month: those of draws 1 to `count`, if they are known without drawing them."""
+        """(count, 61, 5), by month: those of the first draws, if they are known undrawn."""
 
     @abstractmethod
     def flags(self, month: int) -> list[str]:

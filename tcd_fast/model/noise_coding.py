@@ -32,7 +32,7 @@ class NoiseCoding(Coding):
         self.regression = nn.Buffer(torch.zeros(1 + FIGURES, FIGURES))
 
     def fit(self, scans: Matrix, residuals: Matrix) -> None:
-        """Takes the noise figures of each training patient's scan, and of a later one's residual."""
+        """Takes the noise figures of each training patient's scan, and of a later residual."""
         centred, gaps = scans - scans.mean(0), residuals - scans
         slopes = np.linalg.solve(centred.T @ centred + RIDGE * np.eye(FIGURES), centred.T @ gaps)
         intercepts = gaps.mean(0) - scans.mean(0) @ slopes

@@ -5,7 +5,7 @@
            + bends(t) + wander(t) + slopes · exposure(t) + the scan's noise
 
 δ is how the patient's level differs from the usual one, and K lets the rate depend on it. f(t) is 1
-at a year and levels off. `bends` free the cohort's curve from that form, and `wander` the patient's.
+at a year and levels off. `bends` free the cohort's curve from that form, and `wander` a patient's.
 
 Everything unknown is a sum of independent standard normal *causes*, each with its own effect on z.
 Scans inform the causes by Bayes' rule, and one draw of the causes is one whole trajectory.

@@ -61,9 +61,7 @@ def write_patient(
         denoised=run.manifest.config.has_two_levels,
         scans=len(history),
         covariates={name: history.covariates.get(name) for name in run.covariates},
-        trajectories={
-            name: _trajectory(named, name, truth) for name in MEASURES[-1:] + MEASURES[:-1]
-        },
+        trajectories={name: _trajectory(named, name, truth) for name in MEASURES},
         doses=_doses(named),
     )
 

@@ -29,8 +29,9 @@ def draw_forecast(name: str, prediction: Prediction, origin: str, footnote: str)
         _strips(prediction, origin),
         prediction.mean_dose,
     )
+    ledd = "LEDD unknown" if dose is None else f"mean LEDD {dose:.0f} mg a day"
     title = (
-        f"{name}     {'LEDD unknown' if dose is None else f'mean LEDD {dose:.0f} mg a day'}     striatal"
+        f"{name}     {ledd}     striatal"
         f" binding ratio {ratio.screening:.2f}, expected {ratio.expected:.2f} (90%: {ratio.low:.2f}"
         f" to {ratio.high:.2f}){'     FLAGGED: SEE THE REPORT' * bool(prediction.flags)}"
     )

@@ -72,7 +72,7 @@ class Evidence(NamedTuple):
     deviance: Tensor  # −2 log likelihood, with the coefficients integrated out.
 
     def estimate(self, timings: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """With the other timings' slopes held at zero: the coefficients, and a root of their error."""
+        """The coefficients and a root of their error, with other timings' slopes at zero."""
         others = len(self.weighted) - len(TIMINGS)
         free = torch.eye(len(self.weighted)).double()[
             [*range(others), *(others + t for t in timings)]

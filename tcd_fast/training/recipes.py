@@ -37,7 +37,7 @@ def train(
     device: torch.device,
     loop: Loop,
 ) -> None:
-    """Write the weights to the loop's folder, going on from the checkpoint there if there is one."""
+    """Write the weights to the loop's folder, going on from any checkpoint there."""
     with initialising(config.training.seed, "model"):
         model = new_model(config).place(device).eval()
     data: tuple[Batches, Batches]
