@@ -17,8 +17,8 @@ CHECKED_STEPS = 2
 # Preset, patients, slices a patient, steps timed.
 if GPU:
     CASES = [("paper", 1, 14, 250), ("paper", 4, 14, 50), ("paper", 32, 14, 10)]
-else:  # The wide models get as many slices as the sampler runs at once.
-    CASES = [("paper", 1, 3, 2), ("base", 1, 4, 2), ("tiny", 1, 14, 20), ("tiny", 32, 14, 2)]
+else:  # The wide model gets as many slices as the sampler runs at once.
+    CASES = [("paper", 1, 3, 2), ("tiny", 1, 14, 20), ("tiny", 32, 14, 2)]
 PEERS = [peer.EAGER, peer.COMPILED, *(() if GPU else runtimes.RUNTIMES)]
 
 

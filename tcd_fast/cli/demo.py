@@ -15,7 +15,6 @@ from tcd_fast.cli.models import evaluate, sample, train
 
 SUBJECTS = 60
 SCENARIOS = ["low=100", "high=500"]
-MONTHS = "12,24,48"
 STEPS = 500
 
 
@@ -23,7 +22,7 @@ def demo(
     out: Annotated[Path | None, Option(help="Folder to write.", show_default="a new demo/")] = None,
 ) -> None:
     """Simulate patients, then prepare, train, forecast and evaluate with a tiny model."""
-    from tcd_fast.api.demo import free_folder, typical_patient, write_overview
+    from tcd_fast.api.demo import MONTHS, free_folder, typical_patient, write_overview
     from tcd_fast.report.pages import INDEX_FILE
     from tcd_fast.store.folders import claimed
 
@@ -33,14 +32,14 @@ def demo(
         prepare([out / "download"], out / "cohort")
         train(out / "cohort", out / "run", Preset.tiny, max_steps=STEPS)
         subject, scan, doses, covariates = typical_patient(out / "cohort")
-        ledd = ",".join(map(str, doses))
+        ledd, months = (",".join(map(str, numbers)) for numbers in (doses, MONTHS))
         sample(
             out / "run",
             out / "forecasts",
             scan,
             ledd,
             subject,
-            months=MONTHS,
+            months=months,
             scenario=SCENARIOS,
             covariate=covariates,
         )

@@ -102,9 +102,7 @@ def test_a_later_visit_is_recognised_too(download, tmp_path):
 
 def test_new_patients_get_intervals_and_a_verdict(model, strangers, tmp_path):
     tcd_fast.prepare(strangers, tmp_path / "cohort")
-    metrics = tcd_fast.evaluate(
-        model, tmp_path / "cohort", tmp_path / "out", all_unseen=True, steps=1
-    )
+    metrics = tcd_fast.evaluate(model, tmp_path / "cohort", tmp_path / "out", all_unseen=True)
     assert (len(metrics.subjects), metrics.passed_over) == (10, 0)
     assert metrics.verdict.startswith("On 10 held-out patients the model")
     assert metrics.comparisons[0].against == "linear" and metrics.comparisons[0].ratio.value < 1

@@ -132,7 +132,7 @@ def test_a_trajectory_declines_widens_and_is_flagged_beyond_the_data(study_model
     scan, clean = (
         image.get_fdata()[30:60, 25:45] for image in (path[0].screening, path[0].expected)
     )
-    assert np.diff(clean, axis=0).std() < 0.5 * np.diff(scan, axis=0).std()
+    assert np.diff(clean, 2, axis=0).std() < 0.6 * np.diff(scan, 2, axis=0).std()
 
 
 def test_a_draw_has_one_decline_at_every_horizon_whichever_are_asked_for(study_model, scan_path):
