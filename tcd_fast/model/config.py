@@ -50,7 +50,7 @@ class UNetConfig(Section):
 class AnatomyConfig(UNetConfig):
     """The U-Net that takes the noise out of a patient's scans. It works on 4 mm pixels."""
 
-    epochs: PositiveInt = 24
+    epochs: PositiveInt = 12
     learning_rate: PositiveFloat = 3e-3
 
     @model_validator(mode="after")
@@ -113,7 +113,7 @@ class Config(Section):
     sampling_steps: int = Field(default=250, ge=1, le=TIMESTEPS)
     solver: Solver = Solver.ddim
     unet: UNetConfig = UNetConfig()
-    anatomy: AnatomyConfig = AnatomyConfig(widths=(32, 32, 64), blocks=1, groups=8)  # Two levels.
+    anatomy: AnatomyConfig = AnatomyConfig(widths=(16, 32, 64), blocks=1, groups=4)  # Two levels.
     treatment: TreatmentConfig = TreatmentConfig()  # This and the next are for one-year models.
     augmentation: AugmentationConfig = AugmentationConfig()
     training: TrainingConfig = TrainingConfig()
@@ -156,14 +156,8 @@ TINY = PAPER.updated(
         "sampling_steps": 4,
         "solver": Solver.dpmpp,
         "unet": {"widths": (16, 16, 32), "blocks": 1, "groups": 4, "patch": 2},
-        "anatomy": {"widths": (32, 32, 64), "epochs": 16},
-        "training": {"epochs": 3, "max_steps": 3000, "learning_rate": 3e-3},
+        "training": {"epochs": 2, "max_steps": 3000, "learning_rate": 3e-3},
     }
 )
-BASE = TINY.updated(
-    {
-        "anatomy": {"widths": (32, 64, 64), "epochs": 60},
-        "training": {"epochs": 10, "max_steps": None},
-    }
-)
+BASE = TINY.updated({"anatomy": {"epochs": 36}, "training": {"epochs": 6, "max_steps": None}})
 PRESETS: dict[str, Config] = {Preset.paper: PAPER, Preset.base: BASE, Preset.tiny: TINY}
