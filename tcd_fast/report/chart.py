@@ -36,14 +36,13 @@ class Chart(NamedTuple):
     lines: dict[str, Drawn]
 
 
-def line_chart(
-    x_label: str, y_label: str, lines: Mapping[str, Line], steps: Values | None = None
-) -> Chart:
-    """The vertical axis takes in zero. Ticks along the other are multiples of one of `steps`."""
+def line_chart(x_label: str, y_label: str, lines: Mapping[str, Line], x_unit: int = 1) -> Chart:
+    """The vertical axis takes in zero. Ticks along the other are multiples of `x_unit`."""
     xs = np.concatenate([line.x for line in lines.values()])
     ys = np.concatenate([y for line in lines.values() for y in (line.y, *(line.band or ()), [0])])
-    spacing = MaxNLocator(6, integer=True, steps=None if steps is None else list(steps))
-    x_ticks = np.asarray(spacing.tick_values(xs.min(), max(xs.max(), xs.min() + 1)))
+    spacing = MaxNLocator(6, integer=True, steps=[1, 2, 4, 8, 10])
+    ends = xs.min() / x_unit, max(xs.max() / x_unit, xs.min() / x_unit + 1)
+    x_ticks = x_unit * np.asarray(spacing.tick_values(*ends))
     y_ticks = np.asarray(MaxNLocator(4).tick_values(np.nanmin(ys), np.nanmax(ys) or 1))
 
     def across(values: Values) -> list[float]:

@@ -19,7 +19,7 @@ from tcd_fast.report.slices import CHANGE, UNCERTAINTY, Scale, outline, panel, u
 # The label of the patient's own doses. The second is for when a scenario has taken the first.
 OWN_DOSES = "as given", "the patient's own"
 PICTURED = 4  # The most horizons whose images are shown.
-MONTH_STEPS = (1, 1.2, 2.4, 3, 6, 10)
+TICK_MONTHS = 3
 
 Predictions = Mapping[str, Sequence[Prediction]]  # By scenario, then by horizon.
 
@@ -93,7 +93,10 @@ def _slabs(
             errors.append((f"SD of {own.drawn} draws, {when}", own.sd))
         else:
             errors.append(
-                (f"Typical error{suffixes[name]}", run.calibration.voxel_error(own.expected))
+                (
+                    f"Typical error at a first follow-up{suffixes[name]}",
+                    run.calibration.voxel_error(own.expected),
+                )
             )
     images += draws
     if followup is not None:
@@ -141,7 +144,7 @@ def _trajectory(named: Predictions, measure: str, truth: Mapping[str, float] | N
     if truth:
         times, measured = [*times, horizons[-1]], [*measured, truth[measure]]
     lines["(measured)"] = Line(times, measured, joined=False)  # No scenario can have that name.
-    return line_chart("Month", "Binding ratio", lines, MONTH_STEPS)
+    return line_chart("Month", "Binding ratio", lines, TICK_MONTHS)
 
 
 def _doses(named: Predictions) -> Chart | None:
@@ -152,4 +155,4 @@ def _doses(named: Predictions) -> Chart | None:
         if np.isfinite(doses).any():
             months = np.arange(len(doses)) + 1 - history.now
             lines[name] = Line(months, doses, marked=None if len(doses) <= 2 * MONTHS else [])
-    return line_chart("Month", "LEDD (mg a day)", lines, MONTH_STEPS) if lines else None
+    return line_chart("Month", "LEDD (mg a day)", lines, TICK_MONTHS) if lines else None
