@@ -18,7 +18,7 @@ from tcd_fast.report.slices import CHANGE, UNCERTAINTY, Scale, outline, panel, u
 
 # The label of the patient's own doses. The second is for when a scenario has taken the first.
 OWN_DOSES = "as given", "the patient's own"
-PICTURED = 4  # The most horizons whose images are shown.
+PICTURED = 4  # The most horizons whose images are shown. Scenarios get half as many each.
 TICK_MONTHS = 3
 
 Predictions = Mapping[str, Sequence[Prediction]]  # By scenario, then by horizon.
@@ -82,7 +82,7 @@ def _slabs(
         images.append(("Month 0, without noise", prospect.present))
     draws, changes, errors = [], [], []
     for name, predictions in named.items():
-        for prediction in _pictured(predictions):
+        for prediction in _pictured(predictions, len(named)):
             own, when = prediction.images, f"month {prediction.month}{suffixes[name]}"
             if prediction.month:
                 images.append((f"Expected, {when}", own.expected))
@@ -110,8 +110,9 @@ def _slabs(
     return {scale: items for scale, items in groups.items() if items}
 
 
-def _pictured(predictions: Sequence[Prediction]) -> list[Prediction]:
-    chosen = np.unique(np.linspace(0, len(predictions) - 1, PICTURED).round())
+def _pictured(predictions: Sequence[Prediction], scenarios: int) -> list[Prediction]:
+    count = PICTURED if scenarios == 1 else PICTURED // 2
+    chosen = np.unique(np.linspace(0, len(predictions) - 1, count).round())
     return [predictions[int(index)] for index in chosen]
 
 
@@ -122,7 +123,7 @@ def _flags(named: Predictions, suffixes: Mapping[str, str]) -> dict[str, list[st
         "Flagged": (common := [flag for flag in every[0] if all(flag in own for own in every)])
     }
     for name, predictions in named.items():
-        for prediction in _pictured(predictions):
+        for prediction in _pictured(predictions, len(named)):
             own = [flag for flag in prediction.flags if flag not in common]
             flags[f"Flagged at month {prediction.month}{suffixes[name]}"] = own
     return {heading: sentences for heading, sentences in flags.items() if sentences}

@@ -129,10 +129,14 @@ def test_a_trajectory_declines_widens_and_is_flagged_beyond_the_data(study_model
     assert (np.diff([ratio.expected for ratio in ratios]) < 0).all()
     assert (np.diff([ratio.high / ratio.low for ratio in ratios]) > 0).all()
     assert ["were followed" in " ".join(f.flags) for f in path.values()] == [False] * 3 + [True]
-    scan, clean = (
-        image.get_fdata()[30:60, 25:45] for image in (path[0].screening, path[0].expected)
-    )
-    assert np.diff(clean, 2, axis=0).std() < 0.6 * np.diff(scan, 2, axis=0).std()
+
+
+def test_month_0_is_nearer_to_the_next_scan_than_the_scan_is(study_model, download):
+    first, second = sorted(download.rglob("*.dcm"))[:2]
+    now = study_model.forecast(first, months=0, draws=0)
+    later = study_model.forecast(second, earlier={12: first}, draws=0).screening.get_fdata()
+    clean, scan = (np.var(image.get_fdata() - later) for image in (now.expected, now.screening))
+    assert clean < 0.85 * scan
 
 
 def test_a_draw_has_one_decline_at_every_horizon_whichever_are_asked_for(study_model, scan_path):

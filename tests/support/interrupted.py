@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 
+from torch.optim import AdamW
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tcd_fast import cli
@@ -15,8 +16,8 @@ if __name__ == "__main__":
     last = int(os.environ.get("RANK", 0)) + 1 == int(os.environ.get("WORLD_SIZE", 1))
     steps = itertools.count(1)
 
-    def interrupt(*_):
-        if next(steps) == int(when) and last:
+    def interrupt(optimiser, *_):
+        if isinstance(optimiser, AdamW) and next(steps) == int(when) and last:
             signal.raise_signal(signal.Signals[name])
 
     register_optimizer_step_post_hook(interrupt)
