@@ -22,8 +22,9 @@ install: .venv/.everything
 demo: .venv/.product
 	$(BIN)/tcd-fast demo
 
+# Two workers share the cores, so their idle threads must sleep rather than spin.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -92,7 +92,7 @@ def test_ddim(measure, preset, patients, slices, steps, implementation):
 
 @pytest.mark.parametrize("implementation", [OURS, peer.COMPILED])
 def test_a_draw_of_equal_quality(measure, implementation):
-    """50 steps of DPM-Solver++ against 250 of DDIM. bench/solvers.py shows that they are equal."""
+    """50 steps of DPM-Solver++ against 250 of DDIM. bench/solvers.py measures how near they are."""
     preset = "paper" if GPU else "tiny"
     model = random_model(PRESETS[preset])
     arguments = inputs(model, 1, 14)

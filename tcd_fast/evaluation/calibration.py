@@ -22,6 +22,7 @@ from tcd_fast.model.two_level import TwoLevelModel
 from tcd_fast.runtime.threads import map_ahead
 
 ENOUGH = 10  # Intervals rest on the errors of at least this many patients, if there are so many.
+OPTIMISM = 2  # About how many coefficients are fitted to one level at one visit.
 FOLLOWED = 3  # A horizon is inside the training data if this many patients were followed so long.
 UPTAKE_BINS = (0.1, 0.3, 0.6, 0.85, 1.2, 1.6, 2.2)
 
@@ -64,7 +65,7 @@ def calibrate(
 def measure_spread(progression: Progression, patients: Sequence[Readings]) -> float:
     """By how much level 1's intervals must widen to cover 90%, with each patient counting once.
 
-    Its own intervals allow for its having been fitted, so with few patients they are left alone.
+    With few patients their errors count for less, and are too small: level 1 was fitted to them.
     """
     errors, weights = [], []
     for patient in patients:
@@ -82,7 +83,9 @@ def measure_spread(progression: Progression, patients: Sequence[Readings]) -> fl
     if not errors:
         return 1
     reach = np.quantile(errors, COVERAGE, weights=weights, method="inverted_cdf")
-    return float(reach / ndtri(0.5 + COVERAGE / 2)) ** (len(patients) / (len(patients) + ENOUGH))
+    total = len(patients) + ENOUGH
+    measured = float(reach / ndtri(0.5 + COVERAGE / 2)) ** (len(patients) / total)
+    return measured * (1 + OPTIMISM / total)
 
 
 def half_widths(misses: Sequence[Matrix]) -> list[float]:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
+from torch.nn.functional import pad
 
 from tcd_fast.cohort.readings import Readings
 from tcd_fast.imaging.levels import LEVELS
@@ -100,17 +101,19 @@ def fit_progression(patients: Sequence[Readings], iterations: int = ITERATIONS) 
     variation, covariate_spread = _parameters(scores.detach().split(sizes))
     evidence = _evidence(groups, variation, covariate_spread)
     varied = any(group.exposure.abs().max() > 0.01 for group in groups)
-    tested = (
-        _associations(evidence, len(patients)) if varied and len(patients) >= MIN_PATIENTS else []
-    )
+    testable = len(patients) >= MIN_PATIENTS
+    tested = _associations(evidence, len(patients), testable) if varied else []
     coefficients, doubt = evidence.estimate([t for t, (each, _) in enumerate(tested) if each.found])
+    # A slope that is held at zero may not be zero, and the variances were fitted beside it.
+    held = coefficients.new_tensor([size * (not each.found) for each, size in tested])
+    doubt = torch.cat([doubt, pad(held.diag(), (0, 0, len(doubt) - len(held), 0))], 1)
     return Progression(
         variation={name: value.tolist() for name, value in variation._asdict().items()},
         coefficients=coefficients.tolist(),
         doubt=doubt.tolist(),
         covariates=coding,
         doses=doses,
-        associations=[each for each, _ in tested],
+        associations=[each for each, _ in tested if testable],
         dose_doubt=[size for _, size in tested] or [0.0] * len(TIMINGS),
         usual_noise=usual_noise,
     )
@@ -183,19 +186,21 @@ def _evidence(groups: Sequence[Group], variation: Variation, covariate_spread: T
     )
 
 
-def _associations(evidence: Evidence, patients: int) -> list[tuple[Association, float]]:
+def _associations(
+    evidence: Evidence, patients: int, testable: bool
+) -> list[tuple[Association, float]]:
     """Each timing's, with the root mean square that its slope may have.
 
     The two are much alike, so the weaker is dropped unless each holds beside the other.
     """
-    needed = float(stdtrit(patients - 4, (1 + CONFIDENCE) / 2))
+    needed = float(stdtrit(max(patients - 4, 1), (1 + CONFIDENCE) / 2))
 
     def slope(timing: int, beside: Sequence[int]) -> tuple[float, float]:
         coefficients, doubt = evidence.estimate(sorted({timing, *beside}))
         index = timing - len(TIMINGS)
         return float(coefficients[index]), float(doubt[index].norm())
 
-    kept = list(range(len(TIMINGS)))
+    kept = list(range(len(TIMINGS))) if testable else []
     while kept:
         strengths = {timing: abs(np.divide(*slope(timing, kept))) for timing in kept}
         if min(strengths.values()) > needed:
@@ -206,5 +211,5 @@ def _associations(evidence: Evidence, patients: int) -> list[tuple[Association, 
         (value, error), found = slope(index, kept), index in kept
         ends = np.expm1([value, value - needed * error, value + needed * error]).tolist()
         association = Association(ends[0], ends[1], ends[2], found, timing, CONFIDENCE)
-        tested.append((association, float(np.copysign(np.hypot(found * value, error), value))))
+        tested.append((association, float(np.copysign(np.hypot(value, error), value))))
     return tested

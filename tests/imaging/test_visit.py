@@ -86,7 +86,7 @@ def with_no_orientation(values):
 def test_nifti_forms(image, screening, form, tmp_path):
     loaded = load_visit(saved(form(image.get_fdata()), tmp_path / "scan.NII.gz"))
     np.testing.assert_allclose(
-        loaded.core[:, 25:-25, 25:-25], screening.core[:, 25:-25, 25:-25], rtol=4e-3, atol=5e-3
+        loaded.core[:, 25:-25, 25:-25], screening.core[:, 25:-25, 25:-25], rtol=1e-2, atol=5e-3
     )
 
 

@@ -44,6 +44,11 @@ def test_intervals_cover_at_every_horizon_and_each_scan_lowers_the_error(model, 
     assert found[3, 3][0] < found[2, 3][0] < found[1, 3][0]
 
 
+def test_an_association_too_weak_to_report_still_widens_the_intervals(new):
+    models = (fit_progression(list(simulated_readings(Study(), 7, seed))) for seed in range(6))
+    assert np.mean([scored(model, new[:40], 1, 3)[1] for model in models]) > 0.8
+
+
 @pytest.mark.parametrize("missing", ["covariates", "doses"])
 def test_what_is_missing_widens_the_intervals_enough(model, new, missing):
     error, covered = scored(model, [without(patient, missing) for patient in new], 1, 3)
