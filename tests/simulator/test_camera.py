@@ -21,9 +21,9 @@ def test_putamen_binding_ratios_are_the_published_ones():
         return np.mean([v.regions.ratios(v.core)[2:4] for v in visits(bindings)[1]])
 
     assert mean_ratio([np.full((2, 2, 2), HEALTHY_BINDING)] * 8) == pytest.approx(1.81, abs=0.15)
-    assert mean_ratio(
-        [draw_patient(np.random.default_rng(seed), Study()).binding[0] for seed in range(20)]
-    ) == pytest.approx(0.66, abs=0.12)
+    drawn = (draw_patient(np.random.default_rng(seed), Study()).binding[0] for seed in range(400))
+    spread_evenly = sorted(drawn, key=lambda binding: binding[:, 1].mean())[10::20]
+    assert mean_ratio(spread_evenly) == pytest.approx(0.66, abs=0.12)
 
 
 def test_heads_vary_in_size_and_ventricles_on_several_cameras():

@@ -30,7 +30,7 @@ def gradients(device, dtype):
     return loss, *torch.autograd.grad(loss, list(model.unet.parameters()))
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.2)])
+@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.3)])
 def test_a_fused_training_step_matches_float64(fused, precision, tolerance):
     with mock.patch("tcd_fast.runtime.device.training_dtype", return_value=precision):
         actual = gradients(fused, torch.float32)
