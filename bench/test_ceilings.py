@@ -3,7 +3,7 @@
 import torch
 
 from bench.support.harness import DEVICE, GPU
-from tcd_fast.runtime.device import sampling_dtype
+from tcd_fast.runtime.precision import sampling_dtype
 
 REPEATS = 10
 

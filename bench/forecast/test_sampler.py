@@ -7,11 +7,12 @@ import torch
 
 from bench.support import peer, runtimes
 from bench.support.harness import DEVICE, GPU, OURS, case, time_by_kernel
-from tcd_fast.evaluation.doctor import random_model, relative_error
+from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.forecast.drawer import fast_drawer
 from tcd_fast.forecast.sampler import Sampler
 from tcd_fast.forecast.solvers import ddim, dpmpp
 from tcd_fast.model.config import PRESETS
+from tcd_fast.runtime.precision import relative_error
 
 CHECKED_STEPS = 2
 # Preset, patients, slices a patient, steps timed.

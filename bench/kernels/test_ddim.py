@@ -2,8 +2,8 @@ import torch
 
 from bench.support.harness import DEVICE
 from bench.support.ops import choose, images, implementations, time_op
-from tcd_fast.evaluation.doctor import relative_error
 from tcd_fast.forecast.solvers import dpmpp
+from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import ddim_update
 from tcd_kernels.ddim import ddim_update_reference
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from bench.support.harness import DEVICE, GPU, OURS, case
-from tcd_fast.evaluation.doctor import TOLERANCE, relative_error
-from tcd_fast.runtime.device import training_dtype
+from tcd_fast.evaluation.doctor import TOLERANCE
 from tcd_fast.runtime.graphs import capturer_for
+from tcd_fast.runtime.precision import relative_error, training_dtype
 
 BATCH, REPEATS = (16, 10) if GPU else (2, 1)
 DTYPE = training_dtype(DEVICE)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from tcd_fast.model.schedule import diffuse
-from tcd_fast.runtime.device import mixed_precision
+from tcd_fast.runtime.precision import mixed_precision
 from tcd_kernels.roi_loss import roi_loss_reference
 from tests.support.diffusers_unet import as_diffusers, ddim_scheduler
 

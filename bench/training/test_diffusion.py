@@ -10,9 +10,10 @@ from bench.support import peer
 from bench.support.harness import DEVICE, GPU, OURS, time_by_kernel
 from tcd_fast.cohort.readings import Readings
 from tcd_fast.cohort.visits import as_history
-from tcd_fast.evaluation.doctor import random_model, relative_error
+from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.model.config import PRESETS
 from tcd_fast.runtime.graphs import capturer_for
+from tcd_fast.runtime.precision import relative_error
 from tcd_fast.simulator.example import example_patient
 from tcd_fast.training.diffusion import DiffusionStage
 from tcd_fast.training.progression import fit_progression

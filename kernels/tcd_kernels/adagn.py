@@ -1,6 +1,6 @@
 """Adaptive group normalisation followed by SiLU."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -41,7 +41,7 @@ def adagn(
     Differentiable once in every tensor.
     """
     settings, inputs = split_norm(x, Norm(groups, weight, bias, modulation, input_bias, skip, eps))
-    (values, second), (moments, skip_moments) = inputs[:2], settings[2:]
+    values, second = inputs[:2]
     backend = backend_for(values.device, values.dtype)
     if backend == "reference":
         return adagn_reference(values, groups, weight, bias, modulation, input_bias, second, eps)
@@ -49,22 +49,8 @@ def adagn(
         return AdaGN.apply(settings, *inputs)
 
     from tcd_kernels.triton.adagn import forward
-    from tcd_kernels.triton.tiling import channels_last
 
-    if modulation is not None and modulation.stride(1) != 1:
-        modulation = modulation.contiguous()
-    return forward(
-        channels_last(values),
-        None if second is None else channels_last(second),
-        weight.contiguous(),
-        bias.contiguous(),
-        modulation,
-        None if input_bias is None else input_bias.contiguous(),
-        moments,
-        skip_moments,
-        groups,
-        eps,
-    )[0]
+    return forward(*triton_arguments(settings, inputs))[0]
 
 
 def adagn_reference(
@@ -96,6 +82,18 @@ def split_norm(x: Tensor | Features, norm: Norm) -> tuple[Settings, Inputs]:
     _check(values, norm.groups, [norm.weight, norm.bias, norm.input_bias], norm.modulation, skip)
     settings = norm.groups, norm.eps, moments, skip_moments
     return settings, (values, skip, norm.weight, norm.bias, norm.modulation, norm.input_bias)
+
+
+def triton_arguments(settings: Settings, inputs: Inputs) -> tuple[Any, ...]:
+    """The result of `split_norm`, in the order and the layouts that the Triton ops take."""
+    from tcd_kernels.triton.tiling import channels_last
+
+    x, skip, weight, bias, modulation, input_bias = inputs
+    if modulation is not None and modulation.stride(1) != 1:
+        modulation = modulation.contiguous()
+    input_bias = None if input_bias is None else input_bias.contiguous()
+    parameters = weight.contiguous(), bias.contiguous(), modulation, input_bias
+    return channels_last(x), channels_last(skip), *parameters, *settings[2:], *settings[:2]
 
 
 def _check(

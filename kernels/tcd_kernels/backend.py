@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -51,7 +52,24 @@ def backend_for(device: torch.device, dtype: torch.dtype = torch.float32) -> Bac
         )
     if device.type == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
         raise BackendError("Triton kernels run on a CPU only with TRITON_INTERPRET=1")
+    if device.type == "cuda":
+        _start_triton()
     return "triton"
+
+
+@functools.cache
+def _start_triton() -> None:
+    """Triton builds a small C extension when it first meets a GPU."""
+    from triton.runtime import driver
+
+    try:
+        driver.active.utils  # noqa: B018
+    except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
+        raise BackendError(
+            "Triton could not build its launcher, which takes a C compiler and Python.h (on Debian,"
+            " gcc and python3-dev); install them, or set TCD_KERNELS=reference to run slower"
+            f" ({str(error)[:200]})"
+        ) from error
 
 
 @functools.cache

@@ -34,8 +34,7 @@ def residual_add(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Fea
     from tcd_kernels.triton.residual import forward
     from tcd_kernels.triton.tiling import channels_last
 
-    residual = None if residual is None else channels_last(residual)
-    return Features(*forward(channels_last(x), bias.contiguous(), residual))
+    return Features(*forward(channels_last(x), bias.contiguous(), channels_last(residual)))
 
 
 def residual_add_reference(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Features:

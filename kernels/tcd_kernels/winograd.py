@@ -1,4 +1,4 @@
-"""A 3×3 convolution on a CPU, with the ops on either side of it fused into its transforms."""
+"""A 3×3 convolution with the ops on either side of it fused into its transforms."""
 
 import functools
 
@@ -6,21 +6,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tcd_kernels.adagn import Norm, adagn, split_norm
+from tcd_kernels.adagn import Norm, adagn, split_norm, triton_arguments
 from tcd_kernels.backend import backend_for
-from tcd_kernels.cpu.winograd import Convolution
-from tcd_kernels.cpu.winograd import pack as pack_winograd
+from tcd_kernels.cpu import winograd as cpu_winograd
 from tcd_kernels.residual import Features
-
-__all__ = ["pack_winograd", "winograd_conv", "winograd_suits"]
 
 MIN_CHANNELS = 32  # In plus out. With fewer, the transforms cost more than the products save.
 
 
 def winograd_suits(weight: Tensor, stride: int) -> bool:
-    """Whether `winograd_conv` can run here, and beats a direct convolution with this weight."""
+    """Whether this is on a CPU and beats a direct convolution. On a GPU, time both to know."""
     shaped = weight.shape[2:] == (3, 3) and stride == 1 and sum(weight.shape[:2]) >= MIN_CHANNELS
     return shaped and backend_for(weight.device, weight.dtype) == "native"
+
+
+def pack_winograd(weight: Tensor, upsample: bool) -> Tensor:
+    """G w Gᵀ: (K, C, 3, 3) to (36, C, K), or 25 of those planes for an upsampled input."""
+    if backend_for(weight.device, weight.dtype) != "triton":
+        return cpu_winograd.pack(weight, upsample)
+
+    from tcd_kernels.triton.winograd import pack
+
+    return pack(weight, upsample)
 
 
 def winograd_conv(
@@ -31,20 +38,45 @@ def winograd_conv(
     residual: Tensor | None = None,
     upsample: bool = False,
 ) -> Features:
-    """conv(upsample(adagn(x, *norm))) + bias + residual, padded to keep its size, in CPU float32.
+    """conv(upsample(adagn(x, *norm))) + bias + residual, padded to keep its size.
 
     Upsampling is nearest, by 2. `weight` is (K, C, 3, 3), or for inference its `pack_winograd`.
-    Differentiable once in every tensor.
+    The C++ version is float32, and differentiable once in every tensor. The Triton one takes a
+    packed weight in the dtype of `x`, and has no gradients.
     """
     if weight.shape[2:] != (3, 3) and (weight.ndim, len(weight)) != (3, 25 if upsample else 36):
         raise ValueError(f"weight must be (K, C, 3, 3) or packed to match, not {weight.shape}")
-    settings, inputs = split_norm(x, norm) if norm else (None, (Features.of(x).values,))
+    values = Features.of(x).values
+    if backend_for(values.device, values.dtype) == "triton":
+        return _on_triton(x, weight, norm, bias, residual)
+    settings, inputs = split_norm(x, norm) if norm else (None, (values,))
     run = (
-        Convolution.apply
+        cpu_winograd.Convolution.apply
         if torch.is_grad_enabled()
-        else functools.partial(Convolution.forward, None)
+        else functools.partial(cpu_winograd.Convolution.forward, None)
     )
     return Features(*run(upsample, settings, weight, bias, residual, *inputs))
+
+
+def _on_triton(
+    x: Tensor | Features,
+    packed: Tensor,
+    norm: Norm | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+) -> Features:
+    from tcd_kernels.triton.adagn import merge
+    from tcd_kernels.triton.tiling import channels_last
+    from tcd_kernels.triton.winograd import convolve
+
+    values, skip, coefficients = channels_last(Features.of(x).values), None, None
+    if norm:
+        values, skip, *_ = arguments = triton_arguments(*split_norm(x, norm))
+        coefficients = merge(*arguments)
+    channels = values.shape[1] + (0 if skip is None else skip.shape[1])
+    if packed.ndim != 3 or packed.shape[1] != channels:
+        raise ValueError(f"the weight must be packed for {channels} channels, not {packed.shape}")
+    return Features(*convolve(values, packed, skip, coefficients, bias, channels_last(residual)))
 
 
 def winograd_conv_reference(

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from tcd_fast.api.arguments import PathLike, Progress, silent
 from tcd_fast.api.models import Model, load_run
 from tcd_fast.cohort.stored import Cohort
@@ -37,14 +39,15 @@ def evaluate(
     steps: int | None = None,
     solver: str | None = None,
     seed: int = 0,
+    device: str | torch.device | None = None,
     on_progress: Progress = silent,
 ) -> Metrics:
     """Score the cohort's test patients, and write tables and pages to the new folder `out`.
 
     `all_unseen` scores every split. A patient the run was trained or calibrated on never counts.
-    Returns what `metrics.json` holds.
+    `device` is where a run that is given as a folder is loaded. Returns what `metrics.json` holds.
     """
-    model = run if isinstance(run, Model) else load_run(run)
+    model = run if isinstance(run, Model) else load_run(run, device)
     trained, settings = model.run, model.settings(1, steps, solver, seed)
     data, config = Cohort.load(Path(cohort)), trained.manifest.config
     with naming(cohort):

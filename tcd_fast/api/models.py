@@ -67,6 +67,8 @@ class Model:
     def __init__(self, folder: Path, device: torch.device) -> None:
         with devices.working_on(device):
             self.folder, self.device, self.run = folder, device, Run.load(folder)
+            # Read while the model is on the host, so that no page waits for the device.
+            self.associations = self.run.associations
             drawer = fast_drawer(self.run.model, device)
             self.predictor = Predictor(drawer, self.run.calibration, self.run.manifest.trust)
 

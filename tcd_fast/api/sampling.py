@@ -56,6 +56,7 @@ def sample(
     seed: int = 0,
     months: tuple[int, ...] | None = None,
     covariates: Mapping[str, str] | None = None,
+    device: str | None = None,
     on_progress: Progress = silent,
 ) -> Sampled:
     """Forecasts one `scan`, or a `batch` table. Doses and scenarios are written as in options."""
@@ -66,7 +67,7 @@ def sample(
         )
     with naming("--ledd"):
         own = {} if ledd is None else {"": parse_doses(ledd, any_length=bool(months))}
-    model = load_run(run)
+    model = load_run(run, device)
     settings = model.settings(draws, steps, solver, seed, months)
     if batch:
         rows, notes = read_requests(batch, named, model.run.covariates)
@@ -80,7 +81,7 @@ def sample(
     entries = write_forecasts(
         model, [_checked(model, row) for row in rows], out, settings, on_progress
     )
-    return Sampled(entries, len(rows), notes, model.run.associations)
+    return Sampled(entries, len(rows), notes, model.associations)
 
 
 def _checked(model: Model, row: Request | LeftOut) -> Request | LeftOut:

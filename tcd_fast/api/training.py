@@ -83,7 +83,7 @@ def train(
     data = Cohort.load(Path(cohort))
     manifest = RunManifest.of(data, settings)
     training, validation = (learned_from(data, s, settings) for s in ("train", "validation"))
-    with devices.working_on(where), joined(where) as ranks:
+    with devices.working_on(where, "lower --batch-size"), joined(where) as ranks:
         if ranks.count > settings.training.batch_size:
             raise InputError(f"{ranks.count} ranks need a --batch-size of at least as many")
         with ranks.led(_opened(folder, manifest, resume)):

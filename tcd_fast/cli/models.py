@@ -16,6 +16,7 @@ from tcd_fast.choices import MAX_DRAWS, MAX_HORIZON, Preset
 from tcd_fast.cli import console
 from tcd_fast.cli.options import (
     CohortFolder,
+    Device,
     Out,
     RunFolder,
     Seed,
@@ -45,12 +46,13 @@ def train(
     batch_size: Annotated[int | None, Option(min=1, help="Slices a step.")] = None,
     seed: Annotated[int | None, Option(min=0, help="Of the weights, batches and noise.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    device: Device = None,
 ) -> None:
     """Train a model on a cohort."""
     from tcd_fast.api.training import default_preset
     from tcd_fast.report.pages import INDEX_FILE
 
-    started, where = time.monotonic(), _start_device()
+    started, where = time.monotonic(), _start_device(device)
     if not (preset or resume):
         console.out.print(
             f"Preset: {default_preset(where)}, which suits it; --preset picks another"
@@ -65,6 +67,7 @@ def train(
             batch_size=batch_size,
             seed=seed,
             resume=resume,
+            device=where,
             on_plan=console.show_plan,
             on_status=console.TrainingDisplay(advance),
             should_stop=should_stop,
@@ -108,6 +111,7 @@ def sample(
         list[str] | None,
         Option(metavar="NAME=VALUE", help="Another of the run's, for --scan. Repeatable."),
     ] = None,
+    device: Device = None,
 ) -> None:
     """Forecast one scan or a table of them."""
     horizons = None if months is None else parse_months(months, "--months")
@@ -117,7 +121,7 @@ def sample(
     from tcd_fast.api import sampling
     from tcd_fast.report.pages import INDEX_FILE
 
-    _start_device()
+    _start_device(device)
     with console.progress("Forecasting") as advance:
         sampled = sampling.sample(
             run,
@@ -133,6 +137,7 @@ def sample(
             seed=seed,
             months=horizons,
             covariates=covariates,
+            device=device,
             on_progress=advance,
         )
     console.show_notes(sampled.notes)
@@ -153,11 +158,12 @@ def evaluate(
     steps: Steps = None,
     solver: SolverOption = None,
     seed: Seed = 0,
+    device: Device = None,
 ) -> None:
     """Score a run against baselines on test patients."""
     from tcd_fast.report.pages import INDEX_FILE
 
-    _start_device()
+    _start_device(device)
     with console.progress("Evaluating") as advance:
         metrics = tcd_fast.evaluate(
             run,
@@ -167,23 +173,24 @@ def evaluate(
             steps=steps,
             solver=solver,
             seed=seed,
+            device=device,
             on_progress=advance,
         )
     console.show_metrics(metrics)
     console.out.print(f"See {out / INDEX_FILE}")
 
 
-def doctor() -> None:
+def doctor(device: Device = None) -> None:
     """Name the device and the path in use, and check them against references."""
     from importlib.metadata import distributions
 
     from tcd_fast.evaluation.doctor import run_checks
-    from tcd_fast.runtime import device
+    from tcd_fast.runtime.device import working_on
 
     found = [d for name in ("tcd-fast", "torch", "triton") for d in distributions(name=name)]
     console.out.print(", ".join({f"{package.name} {package.version}": 0 for package in found}))
-    passed, where = True, _start_device()
-    with device.working_on(where):
+    passed, where = True, _start_device(device)
+    with working_on(where):
         for check in run_checks(where):
             passed &= check.passed
             console.out.print(
@@ -196,13 +203,13 @@ def doctor() -> None:
         raise typer.Exit(1)
 
 
-def _start_device() -> "torch.device":
+def _start_device(name: str | None) -> "torch.device":
     """Names the device, and tunes the process's allocator, which a library should leave alone."""
     from tcd_fast import _native
     from tcd_fast.runtime import device
 
     _native.keep_freed_memory()
-    with device.working_on(where := device.choose()):
+    with device.working_on(where := device.choose(name)):
         console.out.print(f"Device: {device.describe(where)}")
     return where
 

@@ -18,6 +18,9 @@ KeepUntreated = Annotated[
 ]
 RunFolder = Annotated[Path, Argument(help="A folder that train wrote.")]
 CohortFolder = Annotated[Path, Argument(help="A folder that prepare wrote.")]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Steps = Annotated[
     int | None, Option(min=1, max=TIMESTEPS, help="Steps a draw.", show_default="the run's")

@@ -14,8 +14,8 @@ from tcd_fast.imaging import preprocess
 from tcd_fast.model.config import TINY, Config
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.run import new_model
-from tcd_fast.runtime.device import sampling_dtype, training_dtype
 from tcd_fast.runtime.graphs import capturer_for
+from tcd_fast.runtime.precision import dtype_name, relative_error, sampling_dtype, training_dtype
 from tcd_fast.runtime.seeds import initialising, stream
 from tcd_kernels import (
     Norm,
@@ -41,11 +41,6 @@ class Check(NamedTuple):
     @property
     def passed(self) -> bool:
         return self.error <= self.tolerance
-
-
-def relative_error(actual: Tensor, reference: Tensor) -> float:
-    reference = reference.detach().double()
-    return float((actual.detach().to(reference) - reference).norm() / reference.norm())
 
 
 def random_model(config: Config) -> Forecaster:
@@ -115,7 +110,7 @@ def _check_ops(device: torch.device, dtype: torch.dtype) -> Iterator[Check]:
         with use_backend("reference"):
             wanted = _with_gradients(op, [tensor.double() for tensor in inputs])
         error = float(np.max([relative_error(*pair) for pair in zip(actual, wanted, strict=True)]))
-        yield Check(f"{name}, {str(dtype).removeprefix('torch.')}", error, TOLERANCE[dtype])
+        yield Check(f"{name}, {dtype_name(dtype)}", error, TOLERANCE[dtype])
 
 
 def _with_gradients(op: Callable[..., Tensor], inputs: list[Tensor]) -> list[Tensor]:

@@ -9,9 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tcd_kernels import (
+    Blocks,
     Features,
     Norm,
     adagn,
+    direct_conv,
+    pack_direct,
     pack_winograd,
     pointwise_conv,
     residual_add,
@@ -21,6 +24,10 @@ from tcd_kernels import (
 
 TENSOR_CORE_CHANNELS = 8
 
+# How a layer computes: by PyTorch's convolution, by `winograd_conv`, or by `direct_conv`.
+Method = str | Blocks
+PYTORCH, WINOGRAD = "PyTorch", "Winograd"
+
 
 class Conv(nn.Conv2d):
     bias: Tensor
@@ -28,7 +35,7 @@ class Conv(nn.Conv2d):
 
     def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> None:
         super().__init__(inputs, outputs, size, stride, padding=size // 2)
-        self.frozen = self.packed = False
+        self.frozen_as: Method | None = None
 
     def forward(  # type: ignore[override]
         self,
@@ -38,33 +45,51 @@ class Conv(nn.Conv2d):
         residual: Tensor | None = None,
     ) -> Features:
         """conv(adagn(x, *norm)) + bias + residual. A residual comes with a bias."""
-        if self._winograd():
+        method = self.method()
+        if method == WINOGRAD:
             return winograd_conv(x, self.weight, norm, bias, residual, self.upsample)
-        y = self.direct(adagn(x, *norm) if norm else x.values)
+        values = self.fitted(adagn(x, *norm) if norm else x.values)
+        if isinstance(method, Blocks):
+            return direct_conv(values, self.weight, method, bias, residual)
+        y = self.convolve(values)
         return Features(y) if bias is None else residual_add(y, bias, residual)
 
-    def direct(self, x: Tensor) -> Tensor:
+    def method(self) -> Method:
+        default = WINOGRAD if winograd_suits(self.weight, self.stride[0]) else PYTORCH
+        return self.frozen_as or default
+
+    def fitted(self, x: Tensor) -> Tensor:
+        """The input as the kernel takes it."""
+        return x
+
+    def convolve(self, x: Tensor) -> Tensor:
         return F.conv2d(x, self.kernel(), None, self.stride, self.padding)
 
     def derive(self, weight: Tensor) -> Tensor:
         return weight
 
     def kernel(self) -> Tensor:
-        if self.frozen:
+        """For PyTorch's convolution."""
+        if self.frozen_as:
             return self.weight
         return self.derive(self.weight).contiguous(memory_format=torch.channels_last)
 
-    def freeze(self, dtype: torch.dtype) -> None:
+    def freeze(self, dtype: torch.dtype, method: Method | None = None) -> None:
         """For inference: the derived kernel takes the weight's place, so it cannot go stale."""
-        if self.frozen:
+        if self.frozen_as:
             return
-        self.packed = dtype == self.weight.dtype and self._winograd()
-        kernel = pack_winograd(self.weight, self.upsample) if self.packed else self.kernel()
+        method = method or (self.method() if dtype == self.weight.dtype else PYTORCH)
+        if isinstance(method, Blocks):
+            kernel = self._packed_direct()
+        else:
+            kernel = (
+                pack_winograd(self.weight, self.upsample) if method == WINOGRAD else self.kernel()
+            )
         self.weight = nn.Parameter(kernel.detach().to(dtype), requires_grad=False)
-        self.frozen = True
+        self.frozen_as = method
 
-    def _winograd(self) -> bool:
-        return self.packed if self.frozen else winograd_suits(self.weight, self.stride[0])
+    def _packed_direct(self) -> Tensor:
+        return pack_direct(self.weight, self.upsample)
 
 
 class Stem(Conv):
@@ -73,9 +98,11 @@ class Stem(Conv):
     def derive(self, weight: Tensor) -> Tensor:
         return _pad_channels(weight)
 
-    def direct(self, x: Tensor) -> Tensor:
-        x = _pad_channels(x.to(self.weight.dtype))
-        return super().direct(x.contiguous(memory_format=torch.channels_last))
+    def fitted(self, x: Tensor) -> Tensor:
+        return _pad_channels(x.to(self.weight.dtype)).contiguous(memory_format=torch.channels_last)
+
+    def _packed_direct(self) -> Tensor:
+        return pack_direct(self.derive(self.weight))
 
 
 class Head(Conv):
@@ -84,8 +111,8 @@ class Head(Conv):
     def derive(self, weight: Tensor) -> Tensor:
         return _pad_channels(weight.transpose(0, 1)).transpose(0, 1)
 
-    def direct(self, x: Tensor) -> Tensor:
-        return super().direct(x)[:, : self.out_channels]
+    def convolve(self, x: Tensor) -> Tensor:
+        return super().convolve(x)[:, : self.out_channels]
 
 
 class Upsample(Conv):
@@ -99,7 +126,7 @@ class Upsample(Conv):
         rows = padded[:, :, 1:] + padded[:, :, :-1]
         return rows[..., 1:] + rows[..., :-1]
 
-    def direct(self, x: Tensor) -> Tensor:
+    def convolve(self, x: Tensor) -> Tensor:
         return F.conv_transpose2d(x, self.kernel(), stride=2, padding=1)
 
 
@@ -109,11 +136,15 @@ class Shortcut(Conv):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, size=1)
 
-    def project(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
-        return pointwise_conv(x, self.weight.flatten(1).T.to(x.dtype), skip)
+    def forward(self, x: Features, skip: Features | None = None) -> Features:  # type: ignore[override]
+        second = None if skip is None else skip.values
+        if isinstance(method := self.frozen_as, Blocks):
+            return direct_conv(x.values, self.weight, method, skip=second, measure=False)
+        matrix = self.weight.flatten(1).T.to(x.values.dtype)
+        return Features(pointwise_conv(x.values, matrix, second))
 
     def kernel(self) -> Tensor:
-        """The weight, laid out in memory as the matrix that `project` takes."""
+        """The weight, laid out in memory as the matrix that `pointwise_conv` takes."""
         return self.weight.transpose(0, 1).contiguous().transpose(0, 1)
 
 

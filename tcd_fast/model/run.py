@@ -1,5 +1,6 @@
 """A run folder: the resolved config, the averaged weights and their calibration."""
 
+import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -107,7 +108,7 @@ class Run:
     model: Forecaster
     calibration: Calibration
 
-    @property
+    @functools.cached_property
     def associations(self) -> list[Association]:
         return self.model.associations()
 

@@ -40,7 +40,7 @@ class Block(nn.Module):
         bias, residual = self.conv2.bias, x.values
         if self.shortcut is not None:
             bias = bias + self.shortcut.bias
-            residual = self.shortcut.project(x.values, None if skip is None else skip.values)
+            residual = self.shortcut(x, skip).values
         return self.conv2(hidden, self.norm2.applied(modulation, self.conv1.bias), bias, residual)
 
 

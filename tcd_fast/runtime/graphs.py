@@ -1,9 +1,14 @@
 """CUDA Graph capture."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import median
 from typing import Protocol
 
 import torch
+
+TIMED_CALLS, TIMED_REPLAYS = 4, 7
 
 
 class Captures(Protocol):
@@ -25,14 +30,52 @@ class Capturer:
         """
         self.stream.wait_stream(torch.cuda.current_stream())
         graph = torch.cuda.CUDAGraph()
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        with tuned_cudnn():
             with torch.cuda.stream(self.stream):
                 work()
             torch.cuda.current_stream().wait_stream(self.stream)
-            with torch.cuda.graph(graph, self.pool, self.stream, "thread_local"):
+            with _no_collection(), torch.cuda.graph(graph, self.pool, self.stream, "thread_local"):
                 work()
         return graph.replay
 
 
 def capturer_for(device: torch.device) -> Capturer | None:
     return Capturer() if device.type == "cuda" else None
+
+
+@contextmanager
+def tuned_cudnn() -> Iterator[None]:
+    """cuDNN times its algorithms in the block, unless the caller wants results that repeat.
+
+    It keeps its first choice for a shape. `cudnn.flags` would reset the caller's other settings.
+    """
+    cudnn = torch.backends.cudnn
+    repeatable = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+    before, cudnn.benchmark = cudnn.benchmark, cudnn.benchmark or not repeatable
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
+
+
+def replay_seconds(work: Callable[[], object]) -> float:
+    """The GPU's time for `work`, without Python's."""
+    replay = Capturer().capture(lambda: [work() for _ in range(TIMED_CALLS)])
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(TIMED_REPLAYS + 1)]
+    for event in events:
+        replay()
+        event.record()
+    events[-1].synchronize()
+    return median(map(torch.cuda.Event.elapsed_time, events, events[1:])) / TIMED_CALLS / 1000
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an old graph would break the recording of a new one."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

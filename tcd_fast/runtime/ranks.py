@@ -1,6 +1,5 @@
 """The processes that `torchrun` starts. Without it there is one, and all this is free."""
 
-import gc
 import importlib
 import re
 from collections.abc import Iterator
@@ -34,13 +33,14 @@ class Ranks:
     def share(self, batch: Tensor) -> Tensor:
         return batch.tensor_split(self.count)[self.rank]
 
-    def total(self, value: Tensor) -> Tensor:
+    def add_up(self, value: Tensor) -> Tensor:
+        """In place."""
         if self.count > 1:
-            dist.all_reduce(value := value.clone())
+            dist.all_reduce(value)
         return value
 
     def any(self, flag: bool) -> bool:
-        return bool(self.total(torch.tensor(int(flag)))) if self.count > 1 else flag
+        return bool(self.add_up(torch.tensor(int(flag))))
 
     def wait(self) -> None:
         self.any(False)
@@ -80,14 +80,16 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         importlib.import_module("torch.distributed.nn")
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, timeout=PATIENCE)
+    # NCCL's shutdown waits for the other ranks, so a rank that fails leaves without it.
+    shut_down = device.type != "cuda"
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size())
+        shut_down = True
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and not re.search("gloo|NCCL", str(error)):
             raise
         cause = str(error).splitlines()[0][:200]
         raise InputError(f"rank {dist.get_rank()} has lost the others ({cause})") from error
     finally:
-        if ours:
-            gc.collect()  # DistributedDataParallel holds the group too.
+        if ours and shut_down:
             dist.destroy_process_group()

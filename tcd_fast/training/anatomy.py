@@ -8,8 +8,8 @@ from torch import Tensor
 from tcd_fast.formats import grid
 from tcd_fast.model.anatomy import Anatomy
 from tcd_fast.model.two_level import TwoLevelModel
-from tcd_fast.runtime.device import mixed_precision
 from tcd_fast.runtime.graphs import Captures
+from tcd_fast.runtime.precision import mixed_precision
 from tcd_fast.runtime.ranks import ALONE, Ranks
 from tcd_fast.training.examples import AnchorMisses, Examples
 from tcd_fast.training.network import NetworkStage
@@ -48,7 +48,7 @@ class AnatomyStage(NetworkStage[Anatomy]):
         images = images.where(self.ranks.share(self._uniform) < 0.5, images.flip(-1))
         target, weights, planes = images[:, :1], images[:, 1:2], images[:, 2:]
         with mixed_precision(self.device):
-            predicted = self.network(planes, data.codes[examples])
+            predicted = self.model(planes, data.codes[examples])
         return (weights * (predicted.float() - target) ** 2).sum() / weights.sum(), weights
 
     def score(self, slices: int) -> Validation:

@@ -1,13 +1,13 @@
 """The last stage: the diffusion model's loss and its validation."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tcd_fast.choices import TIMESTEPS
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.schedule import diffuse
-from tcd_fast.runtime.device import mixed_precision
 from tcd_fast.runtime.graphs import Captures
+from tcd_fast.runtime.precision import mixed_precision
 from tcd_fast.runtime.ranks import ALONE, Ranks
 from tcd_fast.runtime.seeds import stream
 from tcd_fast.training.augmentation import IMAGE_DRAWS
@@ -16,20 +16,14 @@ from tcd_fast.training.stage import Batch, Batches, Validation
 from tcd_kernels import roi_loss
 
 
-def diffusion_loss(
-    model: Forecaster,
-    batch: Batch,
-    noise: Tensor,
-    timesteps: Tensor,
-    wrapper: nn.Module | None = None,
-) -> Tensor:
-    """The ROI-weighted L1 error of the predicted velocity. `wrapper` is the model under DDP."""
+def diffusion_loss(model: Forecaster, batch: Batch, noise: Tensor, timesteps: Tensor) -> Tensor:
+    """The ROI-weighted L1 error of the predicted velocity."""
     coding = model.coding
     clean, noise = coding.encode(batch.target, batch.planes), coding.grained(noise, batch.code)
     noisy, velocity = diffuse(clean, noise, model.levels[timesteps])
     conditions = coding.conditions(batch.planes)
     with mixed_precision(noisy.device):
-        predicted = (wrapper or model)(noisy, timesteps, conditions, batch.code)
+        predicted = model(noisy, timesteps, conditions, batch.code)
     return roi_loss(predicted, velocity, coding.pad(batch.weights))
 
 
@@ -63,7 +57,7 @@ class DiffusionStage(NetworkStage[Forecaster]):
         whole = self._uniform[:, 1:], self._noise, self._timesteps(self._uniform[:, 0])
         uniform, noise, timesteps = map(self.ranks.share, whole)
         batch = self.data.batch(chosen, uniform)
-        loss = diffusion_loss(self.model, batch, noise, timesteps, self.network)
+        loss = diffusion_loss(self.model, batch, noise, timesteps)
         return loss, self.model.coding.pad(batch.weights)
 
     def score(self, slices: int) -> Validation:

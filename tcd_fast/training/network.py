@@ -9,15 +9,16 @@ from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from tcd_fast.model.anatomy import Anatomy
 from tcd_fast.model.config import TrainingConfig
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.runtime.graphs import Captures
+from tcd_fast.runtime.precision import loss_scaler
 from tcd_fast.runtime.ranks import Ranks
 from tcd_fast.runtime.seeds import stream
 from tcd_fast.training.optimiser import ema_weight, flatten_parameters, learning_rate
+from tcd_fast.training.pooling import PooledGradient
 from tcd_fast.training.stage import Validation
 
 VALIDATION_SHARE = 0.25  # The most slices that are validated for each one that is trained on.
@@ -38,7 +39,8 @@ class NetworkStage(ABC, Generic[Model]):
     """With a `capturer`, the whole step is one graph: the batch, both passes, AdamW and the EMA.
 
     A step's batch and noise depend on the seed and its number alone, so a run can resume.
-    Ranks each take a share of that batch, so their number does not change the gradient.
+    Ranks each take a share of that batch, so their number does not change the gradient. Their
+    step is two graphs, with the exchange of gradients between them.
     """
 
     name: str
@@ -55,6 +57,7 @@ class NetworkStage(ABC, Generic[Model]):
         ranks: Ranks,
         keep_best: bool,
     ) -> None:
+        ranks.copy_main(model)
         self.model: Model = model
         self.average: Model = copy.deepcopy(model).requires_grad_(False)
         self.settings, self.total, self.capturer = settings, total, capturer
@@ -67,21 +70,20 @@ class NetworkStage(ABC, Generic[Model]):
             self.prefix + name: module for name, module in held.items() if module is not None
         }
         self.generators: dict[str, torch.Generator] = {}
-        self.ranks = ranks
-        self.network: nn.Module = model  # What a loss calls.
-        if ranks.count > 1:
-            self.network = DistributedDataParallel(model, broadcast_buffers=False)
+        self.ranks, self._scaler = ranks, loss_scaler(self.device)
+        weights = list(model.unet.parameters())
+        self._pooled = PooledGradient(weights, ranks) if ranks.count > 1 else None
         self._epoch_order = functools.lru_cache(2)(
             functools.partial(_shuffle, slices, settings.seed, self.device)
         )
-        self._replay: Callable[[], object] | None = None
+        self._replays: dict[str, Callable[[], object]] = {}
 
         # All that differs from step to step is in tensors that a graph can read and write.
         zeros = self._flat_weights.new_zeros
         self._chosen = zeros(settings.batch_size, dtype=torch.int64)
         self._ema_weight, self._loss = zeros(()), zeros(())
         self.optimiser = torch.optim.AdamW(
-            model.unet.parameters(),
+            weights,
             zeros(()),  # The learning rate.
             weight_decay=settings.weight_decay,
             fused=True,
@@ -108,29 +110,46 @@ class NetworkStage(ABC, Generic[Model]):
         rate = learning_rate(step, self.total, settings.learning_rate, settings.warmup)
         self.optimiser.param_groups[0]["lr"].fill_(rate)
         self._ema_weight.fill_(ema_weight(step, settings.ema_decay))
-        if self._replay:
-            self._replay()
-        elif self.capturer:
-            self._replay = self.capturer.capture(self.update)  # Capturing takes this step too.
-        else:
-            self.update()
+        self.update()
         return self._loss.clone()
 
     def update(self) -> None:
         """The work of a step, on the inputs that `step` last set."""
-        self._loss.copy_(self.backward())
-        self.optimiser.step()
-        self.optimiser.zero_grad()
-        self._flat_average.lerp_(self._flat_weights, self._ema_weight)
+        if pooled := self._pooled:
+            self._run("passes", lambda: self._contribute(pooled))
+            pooled.exchange()
+            self._run("descent", lambda: self._descend(pooled.hand_out()))
+        else:
+            self._run("step", lambda: self._descend(self.backward()))
 
     def backward(self) -> Tensor:
         """Leaves the whole batch's gradient on the weights, and returns its loss."""
+        if pooled := self._pooled:
+            self._contribute(pooled)
+            pooled.exchange()
+            return pooled.hand_out()
+        loss, _ = self.loss(self._chosen)
+        self._scaler.scale(loss).backward()
+        return loss.detach()
+
+    def _contribute(self, pooled: PooledGradient) -> None:
         loss, weights = self.loss(self.ranks.share(self._chosen))
-        if self.ranks.count > 1:
-            # DDP takes the plain mean over ranks, and the loss is a mean weighted by the ROI.
-            loss = loss * weights.sum() / self.ranks.total(weights.sum()) * self.ranks.count
-        loss.backward()
-        return self.ranks.total(loss.detach()) / self.ranks.count
+        pooled.contribute(loss, weights.mean() * len(weights) / len(self._chosen), self._scaler)
+
+    def _descend(self, loss: Tensor) -> None:
+        self._loss.copy_(loss)
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
+        self.optimiser.zero_grad()
+        self._flat_average.lerp_(self._flat_weights, self._ema_weight)
+
+    def _run(self, name: str, work: Callable[[], None]) -> None:
+        if self.capturer is None:
+            work()
+        elif name in self._replays:
+            self._replays[name]()
+        else:
+            self._replays[name] = self.capturer.capture(work)  # Capturing does the work once too.
 
     @torch.no_grad()
     def validate(self, steps: int, scheduled: bool) -> Validation:

@@ -1,6 +1,7 @@
 """The learning-rate schedule and the moving average of the weights."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +22,18 @@ def ema_weight(step: int, decay: float) -> float:
     return 1 - min(decay, step / (step + 9))
 
 
+def flat_views(weights: Sequence[Tensor], extra: int = 0) -> tuple[Tensor, list[Tensor]]:
+    """Zeros, and a view of them laid out like each weight. `extra` more follow the last view."""
+    sizes = [math.ceil(weight.numel() / ALIGNMENT) * ALIGNMENT for weight in weights]
+    flat = weights[0].new_zeros(sum(sizes) + extra)
+    parts = zip(weights, flat.split([*sizes, extra]), strict=False)
+    return flat, [part.as_strided(weight.shape, weight.stride()) for weight, part in parts]
+
+
 @torch.no_grad()
 def flatten_parameters(module: nn.Module) -> Tensor:
     """Move the weights into one tensor, layouts kept, so that one kernel can average them all."""
-    weights = list(module.parameters())
-    sizes = [math.ceil(weight.numel() / ALIGNMENT) * ALIGNMENT for weight in weights]
-    flat = weights[0].new_zeros(sum(sizes))
-    for weight, part in zip(weights, flat.split(sizes), strict=True):
-        weight.data = part.as_strided(weight.shape, weight.stride()).copy_(weight)
+    flat, views = flat_views(weights := list(module.parameters()))
+    for weight, view in zip(weights, views, strict=True):
+        weight.data = view.copy_(weight)
     return flat

@@ -23,6 +23,7 @@ from tcd_fast.model.treatment import TreatmentEncoder
 from tcd_fast.model.two_level import TwoLevelModel
 from tcd_fast.model.unet import UNet
 from tcd_fast.runtime.capacity import require_memory
+from tcd_fast.runtime.graphs import tuned_cudnn
 from tcd_fast.runtime.seeds import initialising
 from tcd_fast.training.anatomy import AnatomyStage
 from tcd_fast.training.autoencoder import TreatmentStage
@@ -122,8 +123,7 @@ def _trials(
 
 
 def _tuned_backward(trial: Trial) -> Tensor:
-    """cuDNN keeps its first choice for a shape, so that must be made by timing."""
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+    with tuned_cudnn():
         return trial.backward()
 
 

@@ -9,11 +9,10 @@ from tcd_fast.cohort.pairs import Pairs
 from tcd_fast.cohort.readings import Readings
 from tcd_fast.formats import grid
 from tcd_fast.model.config import Config
-from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.one_year import OneYearModel
 from tcd_fast.model.run import WEIGHTS_FILE, new_model
 from tcd_fast.model.two_level import TwoLevelModel
-from tcd_fast.runtime.graphs import Captures, capturer_for
+from tcd_fast.runtime.graphs import capturer_for
 from tcd_fast.runtime.seeds import initialising
 from tcd_fast.runtime.threads import map_ahead
 from tcd_fast.store.tensors import save_tensors
@@ -47,7 +46,9 @@ def train(
         assert isinstance(model, TwoLevelModel)
         data = _two_levels(model, training, validation, loop)
     steps = config.training.steps(len(training) * grid.SLICES)
-    stage = DiffusionStage(model, data[0], steps, _capturer(model, loop), loop.ranks, data[1])
+    stage = DiffusionStage(
+        model, data[0], steps, capturer_for(model.levels.device), loop.ranks, data[1]
+    )
     loop.run(stage, last=True)
     kept = stage.finish()
     if loop.ranks.main:
@@ -84,7 +85,7 @@ def _two_levels(
             Examples(model, training, ours),
             AnchorMisses(model, validation, theirs),
             config.training.steps(len(training) * grid.SLICES, config.anatomy.epochs),
-            _capturer(model, loop),
+            capturer_for(model.levels.device),
             loop.ranks,
         )
         loop.run(stage)
@@ -100,7 +101,3 @@ def fit_anchor(model: TwoLevelModel, training: Sequence[History]) -> None:
     pairs = Pairs.of(training)
     arrays = pairs.given.screening, pairs.followup, pairs.weights
     model.anatomy.linear.fit(*(torch.from_numpy(a).to(model.levels.device) for a in arrays))
-
-
-def _capturer(model: Forecaster, loop: Loop) -> Captures | None:
-    return capturer_for(model.levels.device) if loop.ranks.count == 1 else None

@@ -12,7 +12,7 @@ from tcd_fast.cohort.pairs import Pairs
 from tcd_fast.formats import grid
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.one_year import OneYearModel
-from tcd_fast.runtime.device import mixed_precision
+from tcd_fast.runtime.precision import mixed_precision
 from tcd_fast.training.augmentation import FILL_QUANTILE, augment_images, scale_doses
 from tcd_fast.training.stage import Batch
 

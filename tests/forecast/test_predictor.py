@@ -55,7 +55,7 @@ def test_drawn_images_have_the_ratios_that_evaluate_scores(model, cohort):
 
 
 def test_the_batch_follows_free_memory():
-    assert [slabs_that_fit(gigabytes * 2**30, 2**30) for gigabytes in (1, 10, 80)] == [1, 4, 16]
+    assert [slabs_that_fit(gigabytes * 2**30, 2**30) for gigabytes in (1, 10, 80)] == [1, 2, 16]
 
 
 @pytest.mark.gpu

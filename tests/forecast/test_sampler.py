@@ -1,12 +1,13 @@
 import pytest
 import torch
 
-from tcd_fast.evaluation.doctor import random_model, relative_error
+from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.forecast.sampler import Sampler, Step
 from tcd_fast.forecast.solvers import ddim, dpmpp
 from tcd_fast.model.config import BASE, PAPER, TINY
 from tcd_fast.model.run import new_model
 from tcd_fast.runtime.graphs import Capturer
+from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import use_backend
 from tests.support.diffusers_unet import ddim_scheduler
 from tests.support.graphs import NoHostTensors, TapeCapturer

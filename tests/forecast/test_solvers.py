@@ -2,9 +2,9 @@ import pytest
 import torch
 from diffusers import DPMSolverMultistepScheduler
 
-from tcd_fast.evaluation.doctor import relative_error
 from tcd_fast.forecast.solvers import SOLVERS, ddim, dpmpp, keeping_variance
 from tcd_fast.model.schedule import noise_levels
+from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import ddim_update
 
 SPREADS = torch.tensor([0.1, 0.3, 1, 3], dtype=torch.float64)

@@ -8,6 +8,7 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
 def test_each_device_has_its_default(monkeypatch):
     monkeypatch.setattr(backend, "_has_triton", lambda: True)
+    monkeypatch.setattr(backend, "_start_triton", lambda: None)
     assert (backend_for(CUDA), backend_for(CPU)) == ("triton", "native")
     assert backend_for(CPU, torch.float64) == "reference"
     with use_backend("reference"):

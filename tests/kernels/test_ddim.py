@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tcd_fast.evaluation.doctor import relative_error
+from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import ddim_update
 from tcd_kernels.ddim import ddim_update_reference
 

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tcd_fast.evaluation.doctor import relative_error
+from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import pointwise_conv
 
 

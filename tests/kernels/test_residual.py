@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tcd_fast.evaluation.doctor import relative_error
+from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import adagn, residual_add
 from tcd_kernels.residual import residual_add_reference
 

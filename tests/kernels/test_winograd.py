@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tcd_fast.evaluation.doctor import relative_error
+from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import (
     Features,
     Norm,

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from tcd_fast.cohort.pairs import Conditioning
-from tcd_fast.evaluation.doctor import relative_error
 from tcd_fast.formats import grid
 from tcd_fast.model.anchor import Anchor
+from tcd_fast.runtime.precision import relative_error
 
 
 def cohort_with(loss, loss_per_100_mg, patients=24):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tcd_fast.model.convolutions import Head, Shortcut, Stem, Upsample
 from tcd_fast.runtime.seeds import initialising
+from tcd_kernels import Features
 
 PLAIN = {
     Stem: lambda x, layer: F.conv2d(x, layer.weight, padding=1),
@@ -22,7 +23,7 @@ def test_each_form_equals_the_plain_layer(kind, inputs, outputs, height, width):
     with initialising(0):
         layer = kind(inputs, outputs).double()
         x = torch.randn(2, inputs, height, width, dtype=torch.float64, requires_grad=True)
-    actual = layer.project(x[:, :1], x[:, 1:]) if kind is Shortcut else layer.direct(x)
+    actual = layer(*map(Features, (x[:, :1], x[:, 1:]) if kind is Shortcut else [x])).values
     results = [
         (y, *torch.autograd.grad(y.square().sum(), (x, layer.weight)))
         for y in (actual, PLAIN[kind](x, layer))

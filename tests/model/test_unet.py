@@ -3,9 +3,10 @@ import copy
 import pytest
 import torch
 
-from tcd_fast.evaluation.doctor import random_model, relative_error
+from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.model.config import PAPER, TINY, UNetConfig
 from tcd_fast.model.unet import UNet
+from tcd_fast.runtime.precision import relative_error
 from tests.support.diffusers_unet import as_diffusers
 
 
@@ -49,5 +50,5 @@ def test_the_full_width_network_on_a_cpu_is_within_1e_4_of_float64():
         modulation = unet.modulate(torch.tensor([500]), torch.randn(1, 128, generator=generator))
         exact = copy.deepcopy(unet).double()(images.double(), modulation.double())
         unet.freeze(torch.float32)
-        assert unet.middle[0].conv1.packed
+        assert unet.middle[0].conv1.frozen_as == "Winograd"
         assert relative_error(unet(images, modulation), exact) < 1e-4

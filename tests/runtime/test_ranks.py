@@ -9,8 +9,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from tcd_fast.evaluation.doctor import relative_error
 from tcd_fast.formats.tables import read_table, write_table
+from tcd_fast.runtime.precision import relative_error
 from tcd_fast.runtime.ranks import ALONE
 from tcd_fast.store.tensors import load_tensors
 from tests.support.rank_gradients import gradients

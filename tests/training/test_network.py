@@ -5,10 +5,11 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 from tcd_fast.cohort.pairs import Conditioning
-from tcd_fast.evaluation.doctor import random_model, relative_error
+from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.formats import grid
 from tcd_fast.model.config import TINY
 from tcd_fast.runtime.graphs import Capturer
+from tcd_fast.runtime.precision import relative_error
 from tcd_fast.training.diffusion import diffusion_loss
 from tcd_fast.training.stage import Batch, Validation
 from tcd_kernels import use_backend
@@ -32,7 +33,7 @@ def gradients(device, dtype):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.3)])
 def test_a_fused_training_step_matches_float64(fused, precision, tolerance):
-    with mock.patch("tcd_fast.runtime.device.training_dtype", return_value=precision):
+    with mock.patch("tcd_fast.runtime.precision.training_dtype", return_value=precision):
         actual = gradients(fused, torch.float32)
     with use_backend("reference"):
         wanted = gradients(torch.device("cpu"), torch.float64)

@@ -9,11 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tcd_kernels import _cpu
+from tcd_kernels import _cpu, tiles
 from tcd_kernels.cpu.adagn import Normalised, Settings
 from tcd_kernels.cpu.arrays import empty, empty_moments, gemm, image, pixels, plain, team
-
-POINTS = (0, 1, -1, 2, -2)  # And infinity.
 
 
 class Source(NamedTuple):
@@ -25,7 +23,6 @@ class Source(NamedTuple):
 
 
 def pack(weight: Tensor, upsample: bool) -> Tensor:
-    """G w Gᵀ: (K, C, 3, 3) to (36, C, K), or 25 of those planes for an upsampled input."""
     outputs, inputs = weight.shape[:2]
     taps = weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
     transform = _kernel_transform(upsample)
@@ -35,13 +32,8 @@ def pack(weight: Tensor, upsample: bool) -> Tensor:
 
 @functools.cache
 def _kernel_transform(upsample: bool) -> Tensor:
-    """G ⊗ G. A row of G evaluates the taps at a point, over its distances from the others."""
-    rows = [
-        np.power(point, range(3)) / np.prod([point - other for other in POINTS if other != point])
-        for point in POINTS
-        if not (upsample and point == -1)
-    ]
-    matrix = np.array([*rows, [0, 0, 1]])
+    """G ⊗ G."""
+    matrix = tiles.matrices(tiles.WHOLE_POINTS, upsample).kernel
     return torch.from_numpy(np.kron(matrix, matrix).astype(np.float32))
 
 

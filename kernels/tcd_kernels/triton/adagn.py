@@ -8,32 +8,64 @@ from torch import Tensor
 
 from tcd_kernels.triton import adagn_kernels as kernels
 from tcd_kernels.triton.residual import measure
-from tcd_kernels.triton.tiling import MAX_CHUNKS, channels_last, per_channel, tile
+from tcd_kernels.triton.tiling import (
+    MAX_CHUNKS,
+    channels_last,
+    new_image,
+    per_channel,
+    sources,
+    tile,
+)
 
 
-def _sources(x: Tensor, skip: Tensor | None) -> list[tuple[Tensor, slice]]:
-    """Each source, and its channels among those of both."""
-    first = (x, slice(x.shape[1]))
-    return [first] if skip is None else [first, (skip, slice(x.shape[1], None))]
-
-
-def _merge_constants(channels: int, groups: int) -> dict[str, int]:
+def _merge_constants(channels: int, groups: int, chunks: int) -> dict[str, int]:
     group = channels // groups
-    block_g = triton.next_power_of_2(group)
-    return {"ALL": channels, "GROUP": group, "BLOCK_K": MAX_CHUNKS, "BLOCK_G": block_g}
+    block_g, block_k = map(triton.next_power_of_2, (group, max(chunks, MAX_CHUNKS)))
+    return {"ALL": channels, "GROUP": group, "BLOCK_K": block_k, "BLOCK_G": block_g}
+
+
+def _new_coefficients(x: Tensor, skip: Tensor | None, weight: Tensor, *_: Any) -> Tensor:
+    return per_channel(x, 5, len(weight))
 
 
 def _forward_outputs(
     x: Tensor, skip: Tensor | None, weight: Tensor, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    samples, _channels, height, width = x.shape
-    y = x.new_empty((samples, height, width, len(weight))).permute(0, 3, 1, 2)
-    return y, per_channel(x, 5, len(weight))
+    return new_image(x, len(weight)), _new_coefficients(x, skip, weight)
 
 
 def _backward_outputs(dy: Tensor, x: Tensor, skip: Tensor | None, *_: Any) -> list[Tensor]:
-    d_sources = [torch.empty_like(source) for source, _part in _sources(x, skip)]
+    d_sources = [torch.empty_like(source) for source, _part in sources(x, skip)]
     return [per_channel(x, 3, dy.shape[1]), per_channel(x, 2 * dy.shape[1]), *d_sources]
+
+
+@torch.library.custom_op("tcd_kernels::adagn_coefficients", mutates_args=())
+def merge(
+    x: Tensor,
+    skip: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    modulation: Tensor | None,
+    input_bias: Tensor | None,
+    moments: Tensor | None,
+    skip_moments: Tensor | None,
+    groups: int,
+    eps: float,
+) -> Tensor:
+    """The coefficients of each sample and channel."""
+    if moments is None:
+        moments = measure(x)
+    if skip is not None and skip_moments is None:
+        skip_moments = measure(skip)
+    coefficients = _new_coefficients(x, skip, weight)
+    chunks = [0 if each is None else each.shape[1] for each in (moments, skip_moments)]
+    stride = 0 if modulation is None else modulation.stride(0)
+    kernels.forward_merge[groups, len(x)](
+        *(moments, skip_moments, weight, bias, modulation, input_bias, coefficients),
+        *(stride, x.shape[2] * x.shape[3], *chunks, eps, x.shape[1]),
+        **_merge_constants(len(weight), groups, max(chunks)),
+    )
+    return coefficients
 
 
 @torch.library.custom_op("tcd_kernels::adagn", mutates_args=())
@@ -50,18 +82,10 @@ def forward(
     eps: float,
 ) -> tuple[Tensor, Tensor]:
     """The output, and the coefficients that the backward pass needs."""
-    if moments is None:
-        moments = measure(x)
-    if skip is not None and skip_moments is None:
-        skip_moments = measure(skip)
-    y, coefficients = _forward_outputs(x, skip, weight)
-    sums, stride = tile(x, reducing=True), 0 if modulation is None else modulation.stride(0)
-    kernels.forward_merge[groups, len(x)](
-        *(moments, skip_moments, weight, bias, modulation, input_bias, coefficients),
-        *(stride, sums.pixels, sums.chunks, sums.chunk_pixels, eps, x.shape[1]),
-        **_merge_constants(len(weight), groups),
-    )
-    for source, part in _sources(x, skip):
+    parameters = weight, bias, modulation, input_bias
+    coefficients = merge._init_fn(x, skip, *parameters, moments, skip_moments, groups, eps)
+    y = new_image(x, len(weight))
+    for source, part in sources(x, skip):
         tiling = tile(source, reducing=False)
         kernels.forward_apply[tiling.grid](
             source,
@@ -89,7 +113,7 @@ def backward(
     d_vectors, d_modulation, *d_sources = outputs = _backward_outputs(dy, x, skip)
     sums, channels = tile(x, reducing=True), len(weight)
     partials, slopes = per_channel(x, sums.chunks, 2, channels), per_channel(x, 2, channels)
-    for source, part in _sources(x, skip):
+    for source, part in sources(x, skip):
         tiling = tile(source, reducing=True)
         kernels.backward_partials[tiling.grid](
             *(dy[:, part], source, coefficients[..., part], partials[..., part]),
@@ -99,9 +123,9 @@ def backward(
     kernels.backward_merge[groups, len(x)](
         *(partials, coefficients, weight, bias, modulation, slopes, d_vectors, d_modulation),
         *(0 if modulation is None else modulation.stride(0), sums.pixels, sums.chunks),
-        **_merge_constants(channels, groups),
+        **_merge_constants(channels, groups, sums.chunks),
     )
-    for (source, part), d_source in zip(_sources(x, skip), d_sources, strict=True):
+    for (source, part), d_source in zip(sources(x, skip), d_sources, strict=True):
         tiling = tile(source, reducing=False)
         kernels.backward_apply[tiling.grid](
             *(dy[:, part], source, coefficients[..., part], slopes[..., part], d_source),
@@ -127,6 +151,7 @@ def _differentiate(ctx: Any, dy: Tensor, _: None) -> tuple[Tensor | None, ...]:
     return tuple(gradients[i] if needed else None for i, needed in enumerate(ctx.needs_input_grad))
 
 
+merge.register_fake(_new_coefficients)
 forward.register_fake(_forward_outputs)
 backward.register_fake(_backward_outputs)
 forward.register_autograd(_differentiate, setup_context=_save)

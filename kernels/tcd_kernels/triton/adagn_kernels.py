@@ -17,6 +17,7 @@ The merges run on a grid of (groups, N).
 import triton
 import triton.language as tl
 
+from tcd_kernels.triton.activation import silu_backward, silu_of_twice
 from tcd_kernels.triton.tiling import place, store_pair, tile_rows
 
 
@@ -27,7 +28,7 @@ def _load_pair(pointers: tl.tensor, stride: tl.constexpr, inside: tl.tensor) -> 
 
 
 @triton.jit
-def _load_coefficients(
+def load_coefficients(
     pointer: tl.tensor, sample: tl.tensor, channels: tl.tensor, C: tl.constexpr, ALL: tl.constexpr
 ) -> tl.tuple:
     """Mean, rstd, gain and offset, each as (1, BLOCK_C)."""
@@ -51,23 +52,19 @@ def _load_chunks(
     channels: tl.tensor,
     wanted: tl.tensor,
     chunks: tl.tensor,
+    row: tl.constexpr,
+    ROWS: tl.constexpr,
     C: tl.constexpr,
     BLOCK_K: tl.constexpr,
-) -> tl.tuple:
-    """From (N, chunks, 2, C), two (BLOCK_K, BLOCK_G) tiles that are zero where there is nothing."""
+) -> tl.tensor:
+    """From (N, chunks, ROWS, C), a (BLOCK_K, BLOCK_G) tile that is zero where there is nothing."""
     chunk = tl.arange(0, BLOCK_K)[:, None]
     inside = (chunk < chunks) & (wanted & (channels >= 0) & (channels < C))[None, :]
-    pointers = pointer + (sample * chunks + chunk) * 2 * C + channels[None, :]
-    return tl.load(pointers, inside, 0.0), tl.load(pointers + C, inside, 0.0)
+    rows = (sample * chunks + chunk) * ROWS + row
+    return tl.load(pointer + rows * C + channels[None, :], inside, 0.0)
 
 
-@triton.jit
-def _silu_backward(dy: tl.tensor, z: tl.tensor) -> tl.tensor:
-    sigmoid = tl.sigmoid(z)
-    return dy * sigmoid * (1 + z * (1 - sigmoid))
-
-
-@triton.jit
+@triton.jit(do_not_specialize=["chunks", "skip_chunks"])
 def forward_merge(
     moments_ptr: tl.tensor,
     skip_moments_ptr: tl.tensor,
@@ -79,28 +76,27 @@ def forward_merge(
     modulation_stride: tl.tensor,
     pixels: tl.tensor,
     chunks: tl.tensor,
-    chunk_pixels: tl.tensor,
+    skip_chunks: tl.tensor,
     eps: tl.tensor,
-    C: tl.constexpr,
-    ALL: tl.constexpr,
+    C: tl.tensor,
+    ALL: tl.tensor,
     GROUP: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_G: tl.constexpr,
 ) -> None:
     sample, channels, in_group = _group(GROUP, BLOCK_G)
-    means, m2 = _load_chunks(moments_ptr, sample, channels, in_group, chunks, C, BLOCK_K)
-    if skip_moments_ptr is not None:
-        skip_means, skip_m2 = _load_chunks(
-            skip_moments_ptr, sample, channels - C, in_group, chunks, ALL - C, BLOCK_K
-        )
-        means += skip_means
-        m2 += skip_m2
+    moments = ()
+    for row in tl.static_range(3):
+        both = _load_chunks(moments_ptr, sample, channels, in_group, chunks, row, 3, C, BLOCK_K)
+        if skip_moments_ptr is not None:
+            own = skip_moments_ptr, sample, channels - C, in_group, skip_chunks
+            both += _load_chunks(*own, row, 3, ALL - C, BLOCK_K)
+        moments += (both,)
+    means, m2, counts = moments
     input_bias = tl.zeros((BLOCK_G,), tl.float32)
     if input_bias_ptr is not None:
         input_bias = tl.load(input_bias_ptr + channels, in_group, 0.0).to(tl.float32)
     means += input_bias[None, :]
-    sizes = tl.minimum(tl.maximum(pixels - tl.arange(0, BLOCK_K) * chunk_pixels, 0), chunk_pixels)
-    counts = tl.where(in_group[None, :], sizes[:, None], 0).to(tl.float32)
     mean = tl.sum(counts * means) / (pixels * GROUP)
     deviations = means - mean
     rstd = tl.rsqrt(tl.sum(m2 + counts * deviations * deviations) / (pixels * GROUP) + eps)
@@ -131,15 +127,15 @@ def forward_apply(
     TILES: tl.constexpr,
 ) -> None:
     sample, chunk, channels = place(C, BLOCK_C)
-    mean, rstd, gain, offset = _load_coefficients(coefficients_ptr, sample, channels, C, ALL)
-    slope = rstd * gain
+    mean, rstd, gain, offset = load_coefficients(coefficients_ptr, sample, channels, C, ALL)
+    slope, offset = rstd * gain / 2, offset / 2
     x_ptr += sample * pixels * C
     y_ptr += sample * pixels * ALL
     for index in range(TILES):
         rows, inside = tile_rows(chunk * TILES + index, channels, pixels, C, BLOCK_P)
         x = tl.load(x_ptr + (rows * C + channels[None, :]), inside, 0.0).to(tl.float32)
-        z = (x - mean) * slope + offset
-        tl.store(y_ptr + (rows * ALL + channels[None, :]), z * tl.sigmoid(z), inside)
+        y = silu_of_twice((x - mean) * slope + offset, y_ptr.dtype.element_ty)
+        tl.store(y_ptr + (rows * ALL + channels[None, :]), y, inside)
 
 
 @triton.jit
@@ -157,7 +153,7 @@ def backward_partials(
     TILES: tl.constexpr,
 ) -> None:
     sample, chunk, channels = place(C, BLOCK_C)
-    mean, rstd, gain, offset = _load_coefficients(coefficients_ptr, sample, channels, C, ALL)
+    mean, rstd, gain, offset = load_coefficients(coefficients_ptr, sample, channels, C, ALL)
     dy_ptr += sample * pixels * ALL
     x_ptr += sample * pixels * C
     sums = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
@@ -167,7 +163,7 @@ def backward_partials(
         x = tl.load(x_ptr + (rows * C + channels[None, :]), inside, 0.0).to(tl.float32)
         dy = tl.load(dy_ptr + (rows * ALL + channels[None, :]), inside, 0.0).to(tl.float32)
         normal = (x - mean) * rstd
-        dz = _silu_backward(dy, normal * gain + offset)
+        dz = silu_backward(dy, normal * gain + offset, x_ptr.dtype.element_ty)
         sums += dz
         products += dz * normal
     partials = partials_ptr + (sample * chunks + chunk) * 2 * ALL + channels
@@ -194,8 +190,12 @@ def backward_merge(
 ) -> None:
     """Also writes each sample's gradients of (weight, bias, input bias) and of (scale, shift)."""
     sample, channels, in_group = _group(GROUP, BLOCK_G)
-    sums, products = _load_chunks(partials_ptr, sample, channels, in_group, chunks, ALL, BLOCK_K)
-    d_offset, d_gain = tl.sum(sums, 0), tl.sum(products, 0)
+    d_offset = tl.sum(
+        _load_chunks(partials_ptr, sample, channels, in_group, chunks, 0, 2, ALL, BLOCK_K), 0
+    )
+    d_gain = tl.sum(
+        _load_chunks(partials_ptr, sample, channels, in_group, chunks, 1, 2, ALL, BLOCK_K), 0
+    )
     weight = tl.load(weight_ptr + channels, in_group, 0.0).to(tl.float32)
     bias = tl.load(bias_ptr + channels, in_group, 0.0).to(tl.float32)
     d_scale = d_gain * weight + d_offset * bias
@@ -234,7 +234,7 @@ def backward_apply(
     TILES: tl.constexpr,
 ) -> None:
     sample, chunk, channels = place(C, BLOCK_C)
-    mean, rstd, gain, offset = _load_coefficients(coefficients_ptr, sample, channels, C, ALL)
+    mean, rstd, gain, offset = load_coefficients(coefficients_ptr, sample, channels, C, ALL)
     level, tilt = _load_pair(slopes_ptr + sample * 2 * ALL + channels, ALL, channels < C)
     dy_ptr += sample * pixels * ALL
     x_ptr += sample * pixels * C
@@ -244,5 +244,5 @@ def backward_apply(
         offsets = rows * C + channels[None, :]
         normal = (tl.load(x_ptr + offsets, inside, 0.0).to(tl.float32) - mean) * rstd
         dy = tl.load(dy_ptr + (rows * ALL + channels[None, :]), inside, 0.0).to(tl.float32)
-        dz = _silu_backward(dy, normal * gain + offset)
+        dz = silu_backward(dy, normal * gain + offset, x_ptr.dtype.element_ty)
         tl.store(dx_ptr + offsets, rstd * (gain * dz - level - normal * tilt), inside)

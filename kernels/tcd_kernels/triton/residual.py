@@ -1,7 +1,4 @@
-"""One pass that adds a bias and a residual, if given, and measures the result.
-
-Moments are (N, chunks, 2, C): each chunk's mean and its sum of squared deviations, M2.
-"""
+"""One pass that adds a bias and a residual, if given, and measures the result."""
 
 from typing import Any
 
@@ -10,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tcd_kernels.triton.tiling import per_channel, place, store_pair, tile, tile_rows
+from tcd_kernels.triton.tiling import per_channel, place, store_moments, tile, tile_rows
 
 
 @triton.jit
@@ -68,10 +65,10 @@ def add_and_measure(
         sums += deviation
         squares += deviation * deviation
     total = tl.sum(sums, 0)
-    drift = total / tl.minimum(remaining, TILES * BLOCK_P)
+    count = tl.minimum(remaining, TILES * BLOCK_P)
+    drift = total / count
     m2 = tl.maximum(tl.sum(squares, 0) - total * drift, 0.0)
-    pointers = moments_ptr + (sample * chunks + chunk) * 2 * C + channels
-    store_pair(pointers, C, pivot + drift, m2, channels < C)
+    store_moments(moments_ptr, sample * chunks + chunk, channels, C, count, pivot + drift, m2)
 
 
 def measure(
@@ -86,7 +83,7 @@ def measure(
 
 
 def _new_moments(x: Tensor) -> Tensor:
-    return per_channel(x, tile(x, reducing=True).chunks, 2, x.shape[1])
+    return per_channel(x, tile(x, reducing=True).chunks, 3, x.shape[1])
 
 
 @torch.library.custom_op("tcd_kernels::residual_add", mutates_args=())

@@ -4,7 +4,7 @@ A program takes one block of channels over one chunk of pixels, a tile at a time
 (chunks × channel blocks, N). Nothing depends on N, so a sample's result is the same in any batch.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 import torch
 import triton
@@ -20,12 +20,11 @@ class Tiling(NamedTuple):
     grid: tuple[int, int]
     pixels: int
     chunks: int
-    chunk_pixels: int
     constants: dict[str, int]
 
 
 def tile(x: Tensor, *, reducing: bool) -> Tiling:
-    """Chunks depend on the pixel count alone, so tensors of any width can be merged."""
+    """Chunks depend on the pixel count alone, so two sources can share their partial sums."""
     samples, channels, height, width = x.shape
     pixels = height * width
     if samples > 65_535 or channels * pixels >= 2**29:
@@ -43,11 +42,27 @@ def tile(x: Tensor, *, reducing: bool) -> Tiling:
         "TILES": chunk_pixels // block_p,
     }
     grid = (chunks * triton.cdiv(channels, block_c), samples)
-    return Tiling(grid, pixels, chunks, chunk_pixels, constants)
+    return Tiling(grid, pixels, chunks, constants)
 
 
-def channels_last(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)
+@overload
+def channels_last(x: Tensor) -> Tensor: ...
+@overload
+def channels_last(x: None) -> None: ...
+def channels_last(x: Tensor | None) -> Tensor | None:
+    return None if x is None else x.contiguous(memory_format=torch.channels_last)
+
+
+def sources(x: Tensor, skip: Tensor | None) -> list[tuple[Tensor, slice]]:
+    """Each source, and its channels among those of both."""
+    first = (x, slice(x.shape[1]))
+    return [first] if skip is None else [first, (skip, slice(x.shape[1], None))]
+
+
+def new_image(x: Tensor, channels: int, zoom: int = 1) -> Tensor:
+    """Uninitialised and channels-last, with the samples and `zoom` times the sides of `x`."""
+    samples, _, height, width = x.shape
+    return x.new_empty((samples, zoom * height, zoom * width, channels)).permute(0, 3, 1, 2)
 
 
 def per_channel(x: Tensor, *shape: int) -> Tensor:
@@ -83,3 +98,23 @@ def store_pair(
     """Two consecutive rows of per-channel values."""
     tl.store(pointers, first, inside)
     tl.store(pointers + stride, second, inside)
+
+
+@triton.jit
+def store_moments(
+    moments_ptr: tl.tensor,
+    place: tl.tensor,
+    channels: tl.tensor,
+    C: tl.tensor,
+    pixels: tl.tensor,
+    mean: tl.tensor,
+    m2: tl.tensor,
+) -> None:
+    """Moments are (N, chunks, 3, C), and `place` counts the chunks of all samples.
+
+    A chunk is any set of pixels. It has their mean, their sum of squared deviations, M2, and their
+    number.
+    """
+    pointers = moments_ptr + place * 3 * C + channels
+    store_pair(pointers, C, mean, m2, channels < C)
+    tl.store(pointers + 2 * C, pixels.to(tl.float32), channels < C)
