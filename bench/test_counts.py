@@ -12,7 +12,7 @@ from torch.utils.flop_counter import flop_registry
 
 from bench.support import peer
 from bench.support.harness import OURS
-from bench.training.test_diffusion import random_batch
+from bench.support.inputs import training_batch
 from tcd_fast.forecast.sampler import Step
 from tcd_fast.model.config import PAPER
 from tcd_fast.model.one_year import OneYearModel
@@ -61,7 +61,7 @@ class Counting(Launching):
 def test_counts(results, training, implementation):
     model = OneYearModel(PAPER)
     network = model.place("meta") if implementation == OURS else peer.Peer(model).to("meta")
-    inputs = random_batch(model, 16 if training else 14, "meta")
+    inputs = training_batch(model, 16 if training else 14, "meta")
     x, _, timesteps, conditions, treatment, _ = inputs
     if implementation != OURS:
         network.unet.bfloat16()

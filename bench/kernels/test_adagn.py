@@ -27,7 +27,8 @@ def plain_adagn(x, weight, bias, modulation):
 def test_adagn(measure, shape, backward, implementation):
     samples, channels = shape[:2]
     inputs = [random(*shape), random(channels), random(channels), random(samples, 2 * channels)]
-    moved = inputs[0].nbytes * (5 if backward else 2)
+    # It reads to measure, then reads and writes; backwards, it reads two tensors twice and writes.
+    moved = inputs[0].nbytes * (8 if backward else 3)
 
     def ours(x, *parameters):
         return adagn(x, 32, *parameters)

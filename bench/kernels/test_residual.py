@@ -18,5 +18,5 @@ def test_residual_add_into_adagn(measure, shape, backward, implementation):
     def plain(x, bias, residual, weight):
         return F.silu(F.group_norm(x + bias[:, None, None] + residual, 32, weight, weight))
 
-    moved = inputs[0].nbytes * (7 if backward else 3)
+    moved = inputs[0].nbytes * (12 if backward else 5)
     compare(measure, "Add and norm", implementation, ours, plain, inputs, backward, moved)

@@ -28,7 +28,7 @@ def peak_bytes(work):
     return torch.cuda.max_memory_allocated() - before
 
 
-def time_by_kernel(work, most=8):
+def time_by_kernel(work, most=12):
     """Each GPU kernel's share of the time."""
     with profile() as profiler:
         work()

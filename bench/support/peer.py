@@ -3,15 +3,19 @@
 import copy
 
 import torch
+import torch._inductor.config
 import torch.nn.functional as F
+from diffusers import DPMSolverMultistepScheduler
 from torch.utils.flop_counter import FlopCounterMode
 
+from bench.support.harness import DEVICE, GPU
 from tcd_fast.model.schedule import diffuse
 from tcd_fast.runtime.precision import mixed_precision
 from tcd_kernels.roi_loss import roi_loss_reference
 from tests.support.diffusers_unet import as_diffusers, ddim_scheduler
 
-EAGER, COMPILED = "diffusers eager", "diffusers compiled"
+EAGER, CHANNELS_LAST = "diffusers eager", "diffusers eager, channels-last"
+COMPILED = "diffusers compiled"
 
 
 class Peer(torch.nn.Module):
@@ -31,12 +35,30 @@ class Peer(torch.nn.Module):
         velocity = self.unet(images, timesteps, self.condition(treatment).to(dtype)).sample
         return F.pixel_shuffle(velocity, patch) if patch > 1 else velocity
 
-    def run_as(self, implementation):
-        """At its best, it is channels-last under max-autotune, which includes CUDA Graphs."""
-        if implementation == COMPILED:
+    def run_as(self, implementation, freezing=False):
+        """At its best, it is channels-last under max-autotune, which includes CUDA Graphs.
+
+        `freezing` lets the compiler fold and pack the weights, for inference.
+        """
+        torch._inductor.config.freezing = freezing
+        if implementation != EAGER:
             self.to(memory_format=torch.channels_last)
+        if implementation == COMPILED:
             self.compile(mode="max-autotune", dynamic=False)
         return self
+
+
+def for_sampling(model, implementation, dtype):
+    """On a GPU the weights are cast, as diffusers' pipelines do. On a CPU autocast is usual."""
+    network = Peer(model).to(DEVICE).eval()
+    network.unet.to(dtype if GPU else torch.float32)
+    network.run_as(implementation, freezing=True)
+
+    def run(*inputs):
+        with torch.autocast("cpu", torch.bfloat16, enabled=not GPU and dtype == torch.bfloat16):
+            return network(*inputs)
+
+    return run
 
 
 def flops_per_slice(model):
@@ -50,9 +72,11 @@ def flops_per_slice(model):
 
 
 @torch.no_grad()
-def sample(peer, x, conditions, treatment, steps):
-    """`steps` must divide 1000, or this scheduler steps to the wrong timestep."""
+def sample(peer, x, conditions, treatment, steps, solver="ddim"):
+    """DDIM's `steps` must divide 1000, or this scheduler steps to the wrong timestep."""
     scheduler = ddim_scheduler()
+    if solver == "dpmpp":
+        scheduler = DPMSolverMultistepScheduler.from_config(scheduler.config)
     scheduler.set_timesteps(steps)
     treatment = treatment.repeat_interleave(len(x) // len(treatment), 0)
     batched = scheduler.timesteps.to(x.device)[:, None].repeat(1, len(x))

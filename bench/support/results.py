@@ -27,7 +27,7 @@ RATES = {"moved": ("GB/s", 1e9), "flops": ("TFLOP/s", 1e12)}
 
 class Results:
     def __init__(self, folder):
-        self.folder, self.rows, self.counts = folder, [], {}
+        self.folder, self.rows, self.counts, self.checks = folder, [], {}, []
 
     def add(self, case, implementation, seconds, **figures):
         low, median, high = np.percentile(seconds, [10, 50, 90]).tolist()
@@ -37,7 +37,12 @@ class Results:
 
     def save(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        everything = {**self.machine(), "rows": self.rows, "counts": self.counts}
+        everything = {
+            **self.machine(),
+            "rows": self.rows,
+            "counts": self.counts,
+            "checks": self.checks,
+        }
         (self.folder / "results.json").write_text(json.dumps(everything, indent=1))
         (self.folder / "results.md").write_text(self.table(), encoding="utf-8")
 
@@ -58,7 +63,10 @@ class Results:
         for row in self.rows:
             if "split" in row:
                 shares = [(f"`{name}`", f"{share:.1%}") for name, share in row["split"].items()]
-                lines += _markdown((row["case"], "Share of our time"), shares)
+                lines += _markdown((f"{row['case']}: {row['implementation']}", "Share"), shares)
+        if self.checks:
+            rows = [(name, f"{error:.0e}", f"{limit:.0e}") for name, error, limit in self.checks]
+            lines += _markdown(("Checked first", "Error", "Limit"), rows)
         if self.counts:
             names = next(iter(self.counts.values()))
             rows = [(case, *(f"{n:,.4g}" for n in c.values())) for case, c in self.counts.items()]
@@ -99,7 +107,7 @@ class Results:
                 rate = row[work] / row["seconds"]
                 limits = [r for r in self.rows if r["implementation"] == "limit" and work in r]
                 shares = [f" ({rate * r['seconds'] / r[work]:.0%})" for r in limits]
-                return f"{rate / size:.3g} {unit}{''.join(shares)}"
+                return f"{rate / size:,.4g} {unit}{''.join(shares)}"
         return ""
 
     def _cells(self, row):
@@ -115,7 +123,7 @@ class Results:
             f"{ratio:.2f}" if (ratio := self._ratio(row)) else "",
             self._rate(row),
             f"{row['peak_bytes'] / 1e6:,.0f}" if "peak_bytes" in row else "",
-            f"{row['error']:.0e}" if "error" in row else "",
+            f"{row['error']:.1e}" if "error" in row else "",
         )
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from bench.support import peer
-from bench.support.harness import DEVICE, GPU, OURS, time_by_kernel
+from bench.support import compiling, peer
+from bench.support.harness import DEVICE, GPU, OURS
+from bench.support.inputs import training_batch
 from tcd_fast.cohort.readings import Readings
 from tcd_fast.cohort.visits import as_history
 from tcd_fast.evaluation.doctor import random_model
@@ -21,16 +22,7 @@ from tcd_fast.training.residuals import Residuals
 from tcd_fast.training.slices import Slices
 
 CASES = [("paper", 16)] if GPU else [("paper", 1), ("tiny", 16)]
-REPEATS = 5 if GPU else 1
-
-
-def random_batch(model, size, device=DEVICE):
-    """The arguments of `peer.loss`."""
-    torch.manual_seed(0)
-    clean, noise, weights = torch.rand(3, size, 1, *model.config.canvas, device=device).unbind()
-    conditions = torch.randn(size, model.coding.plane_count, *model.config.canvas, device=device)
-    treatment = torch.randn(size, model.code_size, device=device)
-    return clean, noise, torch.randint(1000, (size,), device=device), conditions, treatment, weights
+REPEATS = 10 if GPU else 1
 
 
 def our_trainer(model):
@@ -48,10 +40,14 @@ def our_trainer(model):
 @functools.cache
 @torch.backends.cudnn.flags(enabled=True, benchmark=False)
 def exact_gradient(preset, size):
+    """One slice at a time, which takes 2 GB where the whole batch would take 29."""
     model = random_model(PRESETS[preset])
-    exact = peer.Peer(model).to(DEVICE, torch.float64)
-    wide = [t.double() if t.is_floating_point() else t for t in random_batch(model, size)]
-    return torch.autograd.grad(peer.loss(exact, *wide), exact.unet.conv_in.weight)[0]
+    exact = peer.Peer(model).to(DEVICE, torch.float64).requires_grad_(False)
+    stem = exact.unet.conv_in.weight.requires_grad_()
+    wide = [t.double() if t.is_floating_point() else t for t in training_batch(model, size)]
+    for one in zip(*(tensor.split(1) for tensor in wide), strict=True):
+        (peer.loss(exact, *one) * one[-1].sum() / wide[-1].sum()).backward()
+    return stem.grad
 
 
 def gradient_error(network, stem, inputs, exact):
@@ -62,21 +58,25 @@ def gradient_error(network, stem, inputs, exact):
     return error
 
 
-@pytest.mark.parametrize("implementation", [OURS, peer.EAGER, peer.COMPILED])
+@pytest.mark.parametrize("implementation", [OURS, peer.EAGER, peer.CHANNELS_LAST, peer.COMPILED])
 @pytest.mark.parametrize(("preset", "size"), CASES)
 def test_step(measure, preset, size, implementation):
     model = random_model(PRESETS[preset].updated({"training": {"batch_size": size}}))
     figures = {"flops": 3 * size * peer.flops_per_slice(model)}
-    exact, inputs = exact_gradient(preset, size), random_batch(model, size)
+    exact, inputs = exact_gradient(preset, size), training_batch(model, size)
     if implementation == OURS:
         model.place(DEVICE)
         figures["error"] = gradient_error(model, model.unet.stem, inputs, exact)
         trainer = our_trainer(model)
-        step, uncaptured = lambda: trainer.step(100), trainer.update
-        step()
-        if GPU:
-            figures["split"] = time_by_kernel(uncaptured)
+        step = functools.partial(trainer.step, 100)
+
+        def uncaptured():
+            trainer.capturer = None
+            step()
+
     else:
+        if implementation == peer.COMPILED:
+            compiling.wait_for("training")
         network = peer.Peer(model).to(DEVICE).run_as(implementation)
         figures["error"] = gradient_error(network, network.unet.conv_in, inputs, exact)
         step = peer.training_step(network, inputs)
@@ -90,5 +90,8 @@ def test_step(measure, preset, size, implementation):
         for _ in range(REPEATS):
             step()
 
+    split = step if implementation in (OURS, peer.COMPILED) else None
     name = f"Training {preset}, batch {size}"
-    measure(name, implementation, work, 5, repeats=REPEATS, memory=uncaptured, **figures)
+    measure(
+        name, implementation, work, 5, repeats=REPEATS, memory=uncaptured, split=split, **figures
+    )

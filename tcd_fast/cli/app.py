@@ -1,6 +1,7 @@
 """The list of commands, and the entry point that turns errors into messages."""
 
 import io
+import logging
 import os
 import sys
 from collections import Counter
@@ -43,6 +44,9 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     console.out.quiet = under_torchrun() and os.environ.get("RANK") != "0"
+    log = logging.getLogger("tcd_fast")
+    log.handlers = [console.LogDisplay()]
+    log.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="tcd-fast")
     except Stopped as stop:

@@ -1,6 +1,7 @@
 """What the commands print. Text is never read as markup, since some of it is the user's."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from tcd_fast.doses.rules import Month
     from tcd_fast.evaluation.horizons import Horizon
     from tcd_fast.evaluation.summary import Metrics
+    from tcd_fast.forecast.tuning import Choice
     from tcd_fast.model.association import Association
     from tcd_fast.report.forecasts import ForecastRow
     from tcd_fast.training.plan import Plan
@@ -45,6 +47,32 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(console=out, transient=True, disable=not out.is_terminal) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+class LogDisplay(logging.Handler):
+    """Prints each of the package's log messages once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            (err if record.levelno >= logging.WARNING else out).print(message)
+
+
+def show_choices(choices: Sequence["Choice"]) -> None:
+    from tcd_fast.model.convolutions import method_name
+
+    if choices:
+        out.print("How this GPU samples each layer of the paper preset, for 14 slices:")
+    for choice in choices:
+        best, cudnn = choice.best, choice.trials[0]
+        out.print(
+            f"  {choice.layer:40} {method_name(best.method):15} {1e6 * best.seconds:4.0f} µs,"
+            f" against {1e6 * cudnn.seconds:4.0f} for PyTorch's; they differ by {best.error:.0e}"
+        )
 
 
 class TrainingDisplay:

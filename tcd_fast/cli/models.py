@@ -184,7 +184,7 @@ def doctor(device: Device = None) -> None:
     """Name the device and the path in use, and check them against references."""
     from importlib.metadata import distributions
 
-    from tcd_fast.evaluation.doctor import run_checks
+    from tcd_fast.evaluation.doctor import layer_choices, run_checks
     from tcd_fast.runtime.device import working_on
 
     found = [d for name in ("tcd-fast", "torch", "triton") for d in distributions(name=name)]
@@ -197,6 +197,7 @@ def doctor(device: Device = None) -> None:
                 f"  {'ok' if check.passed else 'FAILED':6} {check.name}:"
                 f" relative error {check.error:.1e}, limit {check.tolerance:.0e}"
             )
+        console.show_choices(layer_choices(where))
     if where.type != "cuda":
         console.out.print("Not checked, with no CUDA device: compiled kernels and graph replay.")
     if not passed:

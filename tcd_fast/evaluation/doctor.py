@@ -1,23 +1,28 @@
 """Checks the path in use on this machine against references."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tcd_fast.forecast.sampler import Sampler
 from tcd_fast.forecast.solvers import ddim, dpmpp
+from tcd_fast.forecast.tuning import Choice, freeze_fastest, methods_for
 from tcd_fast.formats import grid
 from tcd_fast.imaging import preprocess
-from tcd_fast.model.config import TINY, Config
+from tcd_fast.model.config import PAPER, TINY, Config
+from tcd_fast.model.convolutions import PYTORCH, Conv, Upsample, method_name
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.run import new_model
+from tcd_fast.model.unet import Block
 from tcd_fast.runtime.graphs import capturer_for
 from tcd_fast.runtime.precision import dtype_name, relative_error, sampling_dtype, training_dtype
 from tcd_fast.runtime.seeds import initialising, stream
 from tcd_kernels import (
+    Features,
     Norm,
     adagn,
     backend_for,
@@ -59,7 +64,16 @@ def run_checks(device: torch.device) -> Iterator[Check]:
     yield Check("C++ soft mask", error, TOLERANCE[torch.float32])
     for dtype in dict.fromkeys([torch.float32, training_dtype(device), sampling_dtype(device)]):
         yield from _check_ops(device, dtype)
+    if backend_for(device) == "triton":
+        yield from _check_convolutions(device)
     yield from _check_sampler(device)
+
+
+def layer_choices(device: torch.device) -> list[Choice]:
+    """How this GPU runs each layer shape of the paper's model."""
+    if device.type != "cuda" or backend_for(device) != "triton":
+        return []
+    return freeze_fastest(random_model(PAPER).place(device), sampling_dtype(device))
 
 
 def _check_ops(device: torch.device, dtype: torch.dtype) -> Iterator[Check]:
@@ -111,6 +125,30 @@ def _check_ops(device: torch.device, dtype: torch.dtype) -> Iterator[Check]:
             wanted = _with_gradients(op, [tensor.double() for tensor in inputs])
         error = float(np.max([relative_error(*pair) for pair in zip(actual, wanted, strict=True)]))
         yield Check(f"{name}, {dtype_name(dtype)}", error, TOLERANCE[dtype])
+
+
+@torch.no_grad()
+def _check_convolutions(device: torch.device) -> Iterator[Check]:
+    """Each method that sampling may choose, in a block with a skip and in upsampling."""
+    dtype = sampling_dtype(device)
+    with initialising("doctor"):
+        exact = nn.ModuleList([Block(128, 128, 32, skip=128), Upsample(128, 128)]).double()
+        images, modulation = torch.randn(2, 2, 128, 14, 18), torch.randn(2, 256)
+
+    def run(layers: nn.ModuleList, images: Tensor, modulation: Tensor) -> Tensor:
+        block, upsample = layers
+        x = block(Features(images[0]), modulation, Features(images[1]))
+        return upsample(x, None, upsample.bias).values
+
+    with use_backend("reference"):
+        wanted = run(exact, images.double(), modulation.double())
+    for method in methods_for(Conv(128, 128), device)[1:3]:
+        layers = copy.deepcopy(exact).to(device, torch.float32)
+        for layer in (each for each in layers.modules() if isinstance(each, Conv)):
+            layer.freeze(dtype, method if method in methods_for(layer, device) else PYTORCH)
+        actual = run(layers, images.to(device, dtype), modulation.to(device))
+        name = f"{method_name(method)} convolution, {dtype_name(dtype)}"
+        yield Check(name, relative_error(actual, wanted), 3 * TOLERANCE[dtype])
 
 
 def _with_gradients(op: Callable[..., Tensor], inputs: list[Tensor]) -> list[Tensor]:

@@ -89,7 +89,7 @@ def try_methods(layer: Conv, arguments: tuple[Any, ...], dtype: torch.dtype) -> 
     from triton.runtime.errors import OutOfResources
 
     trials, wanted = [], None
-    for method in _methods(layer):
+    for method in methods_for(layer, layer.weight.device):
         candidate = copy.deepcopy(layer)
         candidate.freeze(dtype, method)
         try:
@@ -104,16 +104,16 @@ def try_methods(layer: Conv, arguments: tuple[Any, ...], dtype: torch.dtype) -> 
 
 def _worth_tuning(layer: Conv) -> bool:
     wide = max(layer.in_channels, layer.out_channels) >= MIN_CHANNELS
-    return wide and not layer.frozen_as and len(_methods(layer)) > 1
+    return wide and not layer.frozen_as and len(methods_for(layer, layer.weight.device)) > 1
 
 
-def _methods(layer: Conv) -> list[Method]:
+def methods_for(layer: Conv, device: torch.device) -> list[Method]:
     methods: list[Method] = [PYTORCH]
     if layer.stride != (1, 1):
         return methods
     if not isinstance(layer, Stem | Head | Shortcut):
         methods.append(WINOGRAD)
-    if torch.cuda.get_device_capability() >= DESCRIPTORS:
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) >= DESCRIPTORS:
         methods += [NARROW_DIRECT] if isinstance(layer, Head) else DIRECT
     return methods
 

@@ -29,6 +29,10 @@ Method = str | Blocks
 PYTORCH, WINOGRAD = "PyTorch", "Winograd"
 
 
+def method_name(method: Method) -> str:
+    return f"Direct {method.outputs}×{method.pixels}" if isinstance(method, Blocks) else method
+
+
 class Conv(nn.Conv2d):
     bias: Tensor
     upsample = False

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from statistics import median
 from typing import Protocol
 
 import torch
@@ -59,14 +58,14 @@ def tuned_cudnn() -> Iterator[None]:
 
 
 def replay_seconds(work: Callable[[], object]) -> float:
-    """The GPU's time for `work`, without Python's."""
+    """The GPU's time for `work`, without Python's. It is the least of several tries."""
     replay = Capturer().capture(lambda: [work() for _ in range(TIMED_CALLS)])
     events = [torch.cuda.Event(enable_timing=True) for _ in range(TIMED_REPLAYS + 1)]
     for event in events:
         replay()
         event.record()
     events[-1].synchronize()
-    return median(map(torch.cuda.Event.elapsed_time, events, events[1:])) / TIMED_CALLS / 1000
+    return min(map(torch.cuda.Event.elapsed_time, events, events[1:])) / TIMED_CALLS / 1000
 
 
 @contextmanager

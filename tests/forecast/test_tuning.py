@@ -28,7 +28,6 @@ def tune(fused, monkeypatch, tmp_path):
     monkeypatch.setattr(tuning, "DIRECT", (BLOCKS,))
     monkeypatch.setattr(tuning, "NARROW_DIRECT", BLOCKS)
     monkeypatch.setattr(tuning.grid, "SLICES", 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: str(tmp_path))
 
     def run(favourite, dtype=torch.float16):

@@ -85,7 +85,7 @@ def forward_merge(
     BLOCK_G: tl.constexpr,
 ) -> None:
     sample, channels, in_group = _group(GROUP, BLOCK_G)
-    moments = ()
+    moments: tl.tuple = ()
     for row in tl.static_range(3):
         both = _load_chunks(moments_ptr, sample, channels, in_group, chunks, row, 3, C, BLOCK_K)
         if skip_moments_ptr is not None:

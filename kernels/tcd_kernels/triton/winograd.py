@@ -25,9 +25,9 @@ BLOCK_T = WARPS  # A warp takes 128 bytes of each pixel of a tile. More would sp
 @triton.jit
 def _transform_rows(values: tl.tuple, MATRIX: tl.constexpr) -> tl.tuple:
     """MATRIX × valuesᵀ, both as tuples of rows. Twice over, that is MATRIX × values × MATRIXᵀ."""
-    result = ()
+    result: tl.tuple = ()
     for i in tl.static_range(len(MATRIX)):
-        row = ()
+        row: tl.tuple = ()
         for j in tl.static_range(len(values)):
             total = -0.0  # The compiler knows that adding to this changes nothing.
             for k in tl.static_range(len(values[j])):
@@ -75,9 +75,9 @@ def input_transform(
         mean, rstd, gain, offset = load_coefficients(coefficients_ptr, sample, channels, C, ALL)
         slope = rstd * gain / 2
         intercept = offset / 2 - mean * slope
-    values = ()
+    values: tl.tuple = ()
     for i in tl.static_range(side):
-        row = ()
+        row: tl.tuple = ()
         for j in tl.static_range(side):
             inside = exists & (top + i >= 0) & (top + i < height)
             inside &= (left + j >= 0) & (left + j < width)
@@ -113,9 +113,9 @@ def output_transform(
 ) -> None:
     sample, chunk, tile, channels, exists = _place(count, C, BLOCK_T, BLOCK_C)
     plane = planes_ptr + (sample * count + tile) * C + channels[None, :]
-    values = ()
+    values: tl.tuple = ()
     for _i in tl.static_range(len(MATRIX[0])):
-        row = ()
+        row: tl.tuple = ()
         for _j in tl.static_range(len(MATRIX[0])):
             row += (tl.load(plane, exists, 0.0).to(tl.float32),)
             plane += tl.num_programs(1).to(tl.int64) * count * C
@@ -126,7 +126,8 @@ def output_transform(
     if bias_ptr is not None:
         bias = tl.load(bias_ptr + channels, channels < C, 0.0).to(tl.float32)[None, :]
     # All is loaded before anything is stored, or each load would wait for the store before it.
-    insides, added = (), ()
+    insides: tl.tuple = ()
+    added: tl.tuple = ()
     for p in tl.static_range(16):
         insides += (exists & (top + p // 4 < height) & (left + p % 4 < width),)
         extra = bias
@@ -135,7 +136,8 @@ def output_transform(
             extra += tl.load(pixel, insides[p], 0.0).to(tl.float32)
         added += (extra,)
     values = _transform_rows(_transform_rows(values, MATRIX), MATRIX)
-    stored, total = (), tl.zeros((BLOCK_T, BLOCK_C), tl.float32)
+    stored: tl.tuple = ()
+    total = tl.zeros((BLOCK_T, BLOCK_C), tl.float32)
     for p in tl.static_range(16):
         value = (values[p // 4][p % 4] + added[p]).to(out_ptr.dtype.element_ty)
         tl.store(out_ptr + corner + (p // 4 * width + p % 4) * C, value, insides[p])
