@@ -7,6 +7,7 @@
 namespace tcd {
 
 #if defined(__x86_64__)
+#define TCD_AVX2 __attribute__((target("avx2,fma")))
 #define TCD_AVX512 __attribute__((target("avx512f,avx512vl,avx512dq,avx2,fma")))
 
 enum Vectors { SSE2, AVX2, AVX512 };
@@ -25,7 +26,7 @@ inline Vectors vectors() {
 }
 
 template <typename Work>
-__attribute__((target("avx2,fma"), flatten)) auto with_avx2(Work& work) {
+TCD_AVX2 __attribute__((flatten)) auto with_avx2(Work& work) {
     return work();
 }
 

@@ -10,6 +10,7 @@
 
 #include "../vectorised.h"
 #include "adagn.h"
+#include "integers.h"
 #include "winograd.h"
 
 namespace py = pybind11;
@@ -33,13 +34,14 @@ Team team(Threads threads) {
     return {threads.first, reinterpret_cast<Launcher>(threads.second)};
 }
 
-float* values(const Array& array, const Shape& shape, const char* name) {
+template <typename Value = float>
+Value* values(const Array& array, const Shape& shape, const char* name) {
     const bool shaped = Shape(array.shape(), array.shape() + array.ndim()) == shape;
-    if (!shaped || !py::array_t<float, py::array::c_style>::check_(array)) {
-        const std::string wanted = py::str(py::cast(shape));
-        throw std::invalid_argument(name + (" must be contiguous float32 of shape " + wanted));
+    if (!shaped || !py::array_t<Value, py::array::c_style>::check_(array)) {
+        const std::string type = py::str(py::dtype::of<Value>()), wanted = py::str(py::cast(shape));
+        throw std::invalid_argument(name + (" must be contiguous " + type + " of shape " + wanted));
     }
-    return static_cast<float*>(const_cast<void*>(array.data()));
+    return static_cast<Value*>(const_cast<void*>(array.data()));
 }
 
 float* values(const Maybe& array, const Shape& shape, const char* name) {
@@ -102,6 +104,23 @@ Convolution layer_of(const Array& x, const Maybe& skip, const Maybe& terms, bool
             reinterpret_cast<Gemm>(gemm)};
 }
 
+std::int16_t* panels_of(const Array& panels, py::ssize_t count, py::ssize_t depth,
+                        py::ssize_t columns) {
+    require(integer_instructions(), "this processor has no fast 16-bit integer products");
+    require(depth % PANEL == 0 && columns % PANEL == 0 && depth <= 1 << 16,
+            "in 16-bit integers, channels must be multiples of 16, and at most 65,536");
+    return values<std::int16_t>(panels, {count, columns / PANEL, panel_size(depth)}, "the panels");
+}
+
+Weights weights_of(const Array& weight, int count, const Convolution& layer) {
+    const int depth = layer.x.channels();
+    if (weight.itemsize() != sizeof(std::int16_t))
+        return {values(weight, {count, depth, layer.outputs}, "the packed weight"), nullptr};
+    require(count > 1 || layer.x.first.channels % PANEL == 0,
+            "x must be in multiples of 16 channels");
+    return {nullptr, panels_of(weight, count, depth, layer.outputs)};
+}
+
 // Arguments are worked out, and so checked, before the GIL is let go.
 template <typename Kernel, typename... Arguments>
 void call(Kernel kernel, Arguments... arguments) {
@@ -155,11 +174,28 @@ void bind_adagn(py::module_& module) {
 }
 
 void bind_convolutions(py::module_& module) {
+    module.attr("PANEL") = PANEL;
+    module.def("integer_instructions", integer_instructions);
+    module.def("pack_integers", [](Array transposed, Array panels, Threads threads) {
+        require(transposed.ndim() == 3, "the matrices must be (count, columns, depth)");
+        const Index count = transposed.shape(0), columns = transposed.shape(1),
+                    depth = transposed.shape(2);
+        const float* from = values(transposed, {count, columns, depth}, "the matrices");
+        std::int16_t* to = panels_of(panels, count, depth, columns);
+        call(
+            [&](Team pool) {
+                parallel_for(count * columns / PANEL, pool, [&](Index panel) {
+                    pack_integers(from + panel * PANEL * depth, depth, PANEL,
+                                  to + panel * panel_size(depth));
+                });
+            },
+            team(threads));
+    });
     module.def("pointwise", [](Array x, Maybe skip, Array weight, Array out, std::uintptr_t gemm,
                                Threads threads) {
         const Convolution layer =
             layer_of(x, skip, {}, false, view<float>(out, "out").channels, gemm);
-        call(pointwise, layer.x, values(weight, {layer.x.channels(), layer.outputs}, "the matrix"),
+        call(pointwise, layer.x, weights_of(weight, 1, layer),
              layer.result(values(out, shape_of(layer.x.first, layer.outputs), "out")), layer.gemm,
              team(threads));
     });
@@ -170,9 +206,7 @@ void bind_convolutions(py::module_& module) {
                        layer_of(x, skip, terms, upsampled, view<float>(out, "out").channels, gemm);
                    const Output result = layer.result(nullptr);
                    const Shape shape = shape_of(result, layer.outputs);
-                   call(convolve, layer,
-                        values(weight, {layer.planes(), layer.x.channels(), layer.outputs},
-                               "the packed weight"),
+                   call(convolve, layer, weights_of(weight, layer.planes(), layer),
                         values(bias, {layer.outputs}, "bias"), values(residual, shape, "residual"),
                         values(out, shape, "out"), moments_of(moments, result), team(threads));
                });
@@ -192,7 +226,7 @@ void bind_convolutions(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-    module.doc() = "CPU kernels over (N, H, W, C) arrays. See tcd_kernels.native.";
+    module.doc() = "CPU kernels over (N, H, W, C) arrays. See tcd_kernels.cpu.";
     module.attr("STRIP") = STRIP;
     module.def("instruction_set", instruction_set);
     bind_adagn(module);

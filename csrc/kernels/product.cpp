@@ -1,6 +1,7 @@
 #include "product.h"
 
 #include "../vectorised.h"
+#include "integers.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -101,16 +102,22 @@ void multiply(const Product& m, Gemm gemm) {
          m.transposed ? &m.rows : &m.depth, &kept, m.c, &m.columns);
 }
 
-void pointwise(Pair<const float> x, const float* weight, Output out, Gemm gemm, Team team) {
+void pointwise(Pair<const float> x, Weights weight, Output out, Gemm gemm, Team team) {
     const int pixels = out.samples * out.height * out.width;
     parallel_for((pixels + POINTWISE_PIXELS - 1) / POINTWISE_PIXELS, team, [&](Index block) {
         const Index first = block * POINTWISE_PIXELS;
         const int rows = std::min<Index>(POINTWISE_PIXELS, pixels - first);
+        if (weight.integers) {
+            return multiply(IntegerProduct{x.first.data + first * x.first.channels, weight.integers,
+                                           out.data + first * out.channels, rows, x.first.channels,
+                                           out.channels, x.second.data + first * x.second.channels,
+                                           x.second.channels});
+        }
         Index done = 0;
         for (const Input& source : {x.first, x.second}) {
             if (!source.channels) continue;
             multiply(
-                {source.data + first * source.channels, weight + done * out.channels,
+                {source.data + first * source.channels, weight.floats + done * out.channels,
                  out.data + first * out.channels, rows, source.channels, out.channels, done > 0},
                 gemm);
             done += source.channels;

@@ -23,7 +23,13 @@ struct Product {
 // PyTorch's BLAS leaves AVX-512 unused on AMD processors, so with AVX-512 `gemm` is not called.
 void multiply(const Product& product, Gemm gemm);
 
+// Right matrices, one after another: in float32, or else as the panels of integers.h.
+struct Weights {
+    const float* floats;
+    const std::int16_t* integers;
+};
+
 // `weight` is (channels of x, channels of out).
-void pointwise(Pair<const float> x, const float* weight, Output out, Gemm gemm, Team team);
+void pointwise(Pair<const float> x, Weights weight, Output out, Gemm gemm, Team team);
 
 }  // namespace tcd

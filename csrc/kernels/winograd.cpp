@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "integers.h"
 #include "transforms.h"
 
 namespace tcd {
@@ -61,7 +62,7 @@ struct Planes {
 
 }  // namespace
 
-void convolve(Convolution layer, const float* weight, const float* bias, const float* residual,
+void convolve(Convolution layer, Weights weight, const float* bias, const float* residual,
               float* out, float* moments, Team team) {
     const Plan plan(layer, team.threads);
     const Team alone{1}, inner = plan.shared ? team : alone;
@@ -71,9 +72,15 @@ void convolve(Convolution layer, const float* weight, const float* bias, const f
         const Planes planes(layer, block);
         winograd_input(layer.x, layer.terms, block, planes.inputs, inner);
         parallel_for(layer.planes(), inner, [&](Index p) {
-            multiply({planes.inputs + p * planes.input_step, weight + p * inputs * outputs,
-                      planes.outputs + p * planes.output_step, block.tiles, inputs, outputs},
-                     layer.gemm);
+            const float* a = planes.inputs + p * planes.input_step;
+            float* c = planes.outputs + p * planes.output_step;
+            if (weight.integers) {
+                const std::int16_t* b = weight.integers + p * outputs / PANEL * panel_size(inputs);
+                multiply(IntegerProduct{a, b, c, block.tiles, inputs, outputs});
+            } else {
+                const float* b = weight.floats + p * inputs * outputs;
+                multiply({a, b, c, block.tiles, inputs, outputs}, layer.gemm);
+            }
         });
         winograd_output(planes.outputs, block, bias, residual, layer.result(out), moments, inner);
     });

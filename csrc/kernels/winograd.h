@@ -22,7 +22,7 @@ struct Convolution {
 };
 
 // `weight` is (planes, inputs, outputs). `bias` and `residual` may be null.
-void convolve(Convolution layer, const float* weight, const float* bias, const float* residual,
+void convolve(Convolution layer, Weights weight, const float* bias, const float* residual,
               float* out, float* moments, Team team);
 
 // How many partial sums `parameter_gradients` makes.

@@ -2,6 +2,7 @@
 
 from tcd_kernels.adagn import Norm, adagn
 from tcd_kernels.backend import Backend, BackendError, backend_for, use_backend
+from tcd_kernels.cpu.integers import integers_suit, pack_integers
 from tcd_kernels.ddim import ddim_update
 from tcd_kernels.direct import Blocks, direct_conv, pack_direct
 from tcd_kernels.pointwise import pointwise_conv
@@ -19,7 +20,9 @@ __all__ = [
     "backend_for",
     "ddim_update",
     "direct_conv",
+    "integers_suit",
     "pack_direct",
+    "pack_integers",
     "pack_winograd",
     "pointwise_conv",
     "residual_add",

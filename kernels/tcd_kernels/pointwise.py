@@ -11,8 +11,10 @@ def pointwise_conv(x: Tensor, matrix: Tensor, skip: Tensor | None = None) -> Ten
     """`matrix` is (channels of x and skip, outputs). The result is channels-last.
 
     The C++ version is for inference: with gradients on, or off a CPU, these are PyTorch's products.
+    It also takes a matrix from `pack_integers`.
     """
-    if not torch.is_grad_enabled() and backend_for(x.device, x.dtype) == "native":
+    native = not torch.is_grad_enabled() and backend_for(x.device, x.dtype) == "native"
+    if native or matrix.dtype == torch.int16:
         return cpu_pointwise.pointwise_conv(x, matrix, skip)
     samples, channels, height, width = x.shape
     out = _pixel_rows(x) @ matrix[:channels]

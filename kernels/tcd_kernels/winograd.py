@@ -20,10 +20,13 @@ def winograd_suits(weight: Tensor, stride: int) -> bool:
     return shaped and backend_for(weight.device, weight.dtype) == "native"
 
 
-def pack_winograd(weight: Tensor, upsample: bool) -> Tensor:
-    """G w Gᵀ: (K, C, 3, 3) to (36, C, K), or 25 of those planes for an upsampled input."""
+def pack_winograd(weight: Tensor, upsample: bool, integers: bool = False) -> Tensor:
+    """G w Gᵀ: (K, C, 3, 3) to (36, C, K), or 25 of those planes for an upsampled input.
+
+    With `integers`, on a CPU, the products will be in 16-bit integers.
+    """
     if backend_for(weight.device, weight.dtype) != "triton":
-        return cpu_winograd.pack(weight, upsample)
+        return cpu_winograd.pack(weight, upsample, integers)
 
     from tcd_kernels.triton.winograd import pack
 

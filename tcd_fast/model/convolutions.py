@@ -13,8 +13,11 @@ from tcd_kernels import (
     Features,
     Norm,
     adagn,
+    backend_for,
     direct_conv,
+    integers_suit,
     pack_direct,
+    pack_integers,
     pack_winograd,
     pointwise_conv,
     residual_add,
@@ -79,18 +82,26 @@ class Conv(nn.Conv2d):
         return self.derive(self.weight).contiguous(memory_format=torch.channels_last)
 
     def freeze(self, dtype: torch.dtype, method: Method | None = None) -> None:
-        """For inference: the derived kernel takes the weight's place, so it cannot go stale."""
+        """For inference: the derived kernel takes the weight's place, so it cannot go stale.
+
+        int16 is for a CPU. It means float32 with integer products, in the layers where they win.
+        """
         if self.frozen_as:
             return
+        integers = dtype == torch.int16 and self._integers_suit()
+        dtype = torch.float32 if dtype == torch.int16 else dtype
         method = method or (self.method() if dtype == self.weight.dtype else PYTORCH)
         if isinstance(method, Blocks):
             kernel = self._packed_direct()
+        elif method == WINOGRAD:
+            kernel = pack_winograd(self.weight, self.upsample, integers)
         else:
-            kernel = (
-                pack_winograd(self.weight, self.upsample) if method == WINOGRAD else self.kernel()
-            )
-        self.weight = nn.Parameter(kernel.detach().to(dtype), requires_grad=False)
+            kernel = pack_integers(self.weight.flatten(1)[None]) if integers else self.kernel()
+        self.weight = nn.Parameter(kernel if integers else kernel.detach().to(dtype), False)
         self.frozen_as = method
+
+    def _integers_suit(self) -> bool:
+        return self.method() == WINOGRAD and integers_suit(self.in_channels, self.out_channels)
 
     def _packed_direct(self) -> Tensor:
         return pack_direct(self.weight, self.upsample)
@@ -137,19 +148,26 @@ class Upsample(Conv):
 class Shortcut(Conv):
     """A 1×1 convolution of `x` and `skip` together."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, size=1)
+    def __init__(self, inputs: int, skip: int, outputs: int) -> None:
+        super().__init__(inputs + skip, outputs, size=1)
+        self.parts = (inputs, skip) if skip else (inputs,)
 
     def forward(self, x: Features, skip: Features | None = None) -> Features:  # type: ignore[override]
         second = None if skip is None else skip.values
         if isinstance(method := self.frozen_as, Blocks):
             return direct_conv(x.values, self.weight, method, skip=second, measure=False)
-        matrix = self.weight.flatten(1).T.to(x.values.dtype)
+        matrix = self.weight
+        if matrix.is_floating_point():
+            matrix = matrix.flatten(1).T.to(x.values.dtype)
         return Features(pointwise_conv(x.values, matrix, second))
 
     def kernel(self) -> Tensor:
         """The weight, laid out in memory as the matrix that `pointwise_conv` takes."""
         return self.weight.transpose(0, 1).contiguous().transpose(0, 1)
+
+    def _integers_suit(self) -> bool:
+        suited = all(integers_suit(part, self.out_channels) for part in self.parts)
+        return suited and backend_for(self.weight.device, self.weight.dtype) == "native"
 
 
 def _pad_channels(x: Tensor) -> Tensor:

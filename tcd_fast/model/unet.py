@@ -33,7 +33,7 @@ class Block(nn.Module):
         self.conv1 = Conv(inputs + skip, width)
         self.norm2 = GroupNorm(groups, width)
         self.conv2 = Conv(width, width)
-        self.shortcut = Shortcut(inputs + skip, width) if skip or inputs != width else None
+        self.shortcut = Shortcut(inputs, skip, width) if skip or inputs != width else None
 
     def forward(self, x: Features, modulation: Tensor, skip: Features | None = None) -> Features:
         hidden = self.conv1(x, self.norm1.applied(skip=skip))

@@ -21,7 +21,9 @@ SIZE = st.integers(1, 9)
 @given(inputs=st.integers(2, 9), outputs=SIZE, height=SIZE, width=SIZE)
 def test_each_form_equals_the_plain_layer(kind, inputs, outputs, height, width):
     with initialising(0):
-        layer = kind(inputs, outputs).double()
+        layer = (
+            kind(1, inputs - 1, outputs) if kind is Shortcut else kind(inputs, outputs)
+        ).double()
         x = torch.randn(2, inputs, height, width, dtype=torch.float64, requires_grad=True)
     actual = layer(*map(Features, (x[:, :1], x[:, 1:]) if kind is Shortcut else [x])).values
     results = [

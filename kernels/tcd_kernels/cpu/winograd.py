@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 from tcd_kernels import _cpu, tiles
 from tcd_kernels.cpu.adagn import Normalised, Settings
 from tcd_kernels.cpu.arrays import empty, empty_moments, gemm, image, pixels, plain, team
+from tcd_kernels.cpu.integers import outputs_of, pack_integers
 
 
 class Source(NamedTuple):
@@ -22,12 +23,12 @@ class Source(NamedTuple):
     terms: np.ndarray | None = None
 
 
-def pack(weight: Tensor, upsample: bool) -> Tensor:
-    outputs, inputs = weight.shape[:2]
-    taps = weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
+def pack(weight: Tensor, upsample: bool, integers: bool = False) -> Tensor:
+    taps = weight.detach().permute(2, 3, *((0, 1) if integers else (1, 0)))
     transform = _kernel_transform(upsample)
-    packed = torch.from_numpy(empty(len(transform), inputs * outputs))
-    return torch.mm(transform, taps, out=packed).view(-1, inputs, outputs)
+    packed = torch.from_numpy(empty(len(transform), *taps.shape[2:]))
+    torch.mm(transform, taps.reshape(9, -1), out=packed.flatten(1))
+    return pack_integers(packed) if integers else packed
 
 
 @functools.cache
@@ -43,7 +44,7 @@ def convolve(
     """The result and its moments."""
     samples, height, width, _ = source.x.shape
     zoom = 2 if len(packed) == 25 else 1
-    out = empty(samples, zoom * height, zoom * width, packed.shape[2])
+    out = empty(samples, zoom * height, zoom * width, outputs_of(packed))
     moments, added = empty_moments(out), (plain(bias), pixels(residual))
     _cpu.convolve(*source, zoom == 2, plain(packed), *added, out, moments, gemm(), team())
     return image(out), torch.from_numpy(moments)
