@@ -4,6 +4,15 @@
 #include <cstdlib>
 #include <string_view>
 
+#if defined(__x86_64__)
+// GCC 12 warns of its own header (bug 105593).
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
 namespace tcd {
 
 #if defined(__x86_64__)
@@ -26,12 +35,12 @@ inline Vectors vectors() {
 }
 
 template <typename Work>
-TCD_AVX2 __attribute__((flatten)) auto with_avx2(Work& work) {
+TCD_AVX2 __attribute__((flatten)) auto with_avx2(Work&& work) {
     return work();
 }
 
 template <typename Work>
-TCD_AVX512 __attribute__((flatten)) auto with_avx512(Work& work) {
+TCD_AVX512 __attribute__((flatten)) auto with_avx512(Work&& work) {
     return work();
 }
 #endif

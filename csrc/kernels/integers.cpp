@@ -40,20 +40,24 @@ struct Work {
     const float* units;
     float* c;
     Index rows, depth, columns;
+    Index fetched = 0;  // Of the next panels.
 };
 
 // Works down the rows with ROWS x PANELS panels' sums in registers, and then with fewer rows.
 template <typename Set, int ROWS, int PANELS>
-void multiply_rows(const Work& w, Index row) {
+void multiply_rows(Work w, Index row) {
     constexpr int PARTS = PANEL / Set::LANES, WIDE = PANELS * PARTS;
     const Index size = panel_size(w.depth);
+    // Each group of rows fetches a share of the next panels, which may lie past the end.
+    const auto next = reinterpret_cast<std::uintptr_t>(w.panels + PANELS * size);
+    const Index share = PANELS * size * ROWS / w.rows;
     for (; row + ROWS <= w.rows; row += ROWS) {
         typename Set::Integers sums[ROWS][WIDE] = {};
         const std::int16_t *a = w.a + row * w.depth, *b = w.panels;
-        // The panels that follow these are fetched meanwhile, a share for each group of rows.
-        auto ahead = reinterpret_cast<std::uintptr_t>(b + (PANELS + row / ROWS % PANELS) * size);
-        for (const std::int16_t* end = a + w.depth; a < end; a += 2, b += 2 * PANEL, ahead += 64) {
-            __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+        for (Index end = std::min(w.fetched + share, PANELS * size); w.fetched < end; w.fetched += 32)
+            __builtin_prefetch(reinterpret_cast<const void*>(next + 2 * w.fetched), 0, 2);
+#pragma GCC unroll 4
+        for (Index k = 0; k < w.depth / 8 * 4; ++k, a += 2, b += 2 * PANEL) {
             typename Set::Integers pairs[WIDE], factor;
 #pragma GCC unroll 4
             for (int j = 0; j < WIDE; ++j)
@@ -98,39 +102,28 @@ void multiply_with(const IntegerProduct& m, std::int16_t* rounded, float* units)
     multiply_panels<Set, Set::PANELS>({rounded, m.b, units, m.c, m.rows, depth, m.columns}, 0);
 }
 
-// One copy of all the above for each set of instructions.
-#define TCD_MULTIPLY(name, target, Set)                                                       \
-    target __attribute__((flatten)) void name(const IntegerProduct& m, std::int16_t* rounded, \
-                                              float* units) {                                 \
-        multiply_with<Set>(m, rounded, units);                                                \
-    }
-TCD_MULTIPLY(multiply_avx2, TCD_AVX2, Avx2)
-TCD_MULTIPLY(multiply_avx_vnni, TCD_AVX2, AvxVnni)
-TCD_MULTIPLY(multiply_avx512_vnni, TCD_AVX512, Avx512Vnni)
+enum Kernel { NONE, PLAIN_AVX2, AVX_VNNI, AVX512_VNNI };
 
-struct Kernel {
-    const char* name;
-    void (*multiply)(const IntegerProduct&, std::int16_t*, float*);
-};
-
-const Kernel& kernel() {
-    static const Kernel chosen = []() -> Kernel {
-        if (vectors() == AVX512 && __builtin_cpu_supports("avx512vnni"))
-            return {"AVX-512 VNNI", multiply_avx512_vnni};
-        if (vectors() != AVX2) return {};
-        return has_avx_vnni() ? Kernel{"AVX-VNNI", multiply_avx_vnni}
-                              : Kernel{"AVX2", multiply_avx2};
+// Without VNNI, AVX-512's float32 products are as fast as its integer ones.
+Kernel kernel() {
+    static const Kernel chosen = [] {
+        if (vectors() == AVX512) return __builtin_cpu_supports("avx512vnni") ? AVX512_VNNI : NONE;
+        if (vectors() == AVX2) return has_avx_vnni() ? AVX_VNNI : PLAIN_AVX2;
+        return NONE;
     }();
     return chosen;
 }
 
 }  // namespace
 
-const char* integer_instructions() { return kernel().name; }
+const char* integer_instructions() {
+    constexpr const char* NAMES[] = {nullptr, "AVX2", "AVX-VNNI", "AVX-512 VNNI"};
+    return NAMES[kernel()];
+}
 
 void pack_integers(const float* transposed, int depth, int columns, std::int16_t* panels) {
     std::vector<std::int16_t> rounded(depth);
-    vectorised([&] {
+    with_avx2([&] {
         for (Index column = 0; column < columns; ++column) {
             const float unit =
                 quantise<Avx2>(transposed + column * depth, depth, nullptr, 0, rounded.data());
@@ -147,7 +140,10 @@ void multiply(const IntegerProduct& m) {
     const std::size_t size = Index{m.rows} * (m.depth + m.more_depth);
     rounded.resize(std::max(rounded.size(), size));
     units.resize(std::max<std::size_t>(units.size(), m.rows));
-    kernel().multiply(m, rounded.data(), units.data());
+    auto with = [&](auto set) { multiply_with<decltype(set)>(m, rounded.data(), units.data()); };
+    if (kernel() == AVX512_VNNI) return with_avx512([&] { with(Avx512Vnni{}); });
+    if (kernel() == AVX_VNNI) return with_avx2([&] { with(AvxVnni{}); });
+    with_avx2([&] { with(Avx2{}); });
 }
 
 }  // namespace tcd

@@ -20,7 +20,8 @@ struct Product {
     bool transposed = false;  // a is stored as (depth, rows).
 };
 
-// PyTorch's BLAS leaves AVX-512 unused on AMD processors, so with AVX-512 `gemm` is not called.
+// `gemm` is called only without AVX2. PyTorch's BLAS is slow on narrow matrices, and leaves AVX-512
+// unused on AMD processors.
 void multiply(const Product& product, Gemm gemm);
 
 // Right matrices, one after another: in float32, or else as the panels of integers.h.

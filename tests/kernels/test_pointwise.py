@@ -24,5 +24,5 @@ def test_any_size_against_a_float64_convolution(gradients, width, own, skipped, 
 
 @torch.no_grad()
 def test_a_matrix_of_the_wrong_size_is_refused():
-    with pytest.raises(ValueError, match="the matrix must be"):
+    with pytest.raises(ValueError, match="weight must be"):
         pointwise_conv(torch.zeros(1, 4, 2, 2), torch.zeros(5, 3))
