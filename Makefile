@@ -1,23 +1,25 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$(file <.python-version)),python3)
 # The release the project is tested with. Any from 2.11 on works: make demo TORCH=torch
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard csrc/* csrc/*/*)
 
 .PHONY: install demo test lint bench bench-quick
 
-# The product alone. `install` adds the tests' tools, the linters and the benchmarks' peers.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile "$(TORCH)" --editable
+
+# The product alone. `install` adds the tests' tools and the linters, and `bench` the peers.
 .venv/.product: $(SOURCES)
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable .
+	$(INSTALL) .
 	touch $@
 
-.venv/.everything: $(SOURCES)
+.venv/.dev .venv/.bench: $(SOURCES)
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[dev]"
+	$(INSTALL) ".[$(subst .venv/.,,$@)]"
 	touch $@ .venv/.product
 
-install: .venv/.everything
+install: .venv/.dev
 
 demo: .venv/.product
 	$(BIN)/tcd-fast demo
@@ -31,8 +33,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: install
+bench: .venv/.bench
 	$(BIN)/pytest bench
 
-bench-quick: install
+bench-quick: .venv/.bench
 	$(BIN)/pytest bench -m "not slow" --minutes 7.5

@@ -1,5 +1,6 @@
 """The names and bounds that options take, kept apart so that help imports nothing heavy."""
 
+import re
 from collections.abc import Sequence
 from enum import StrEnum
 from numbers import Real
@@ -24,6 +25,11 @@ class Solver(StrEnum):
     dpmpp = "dpmpp"
 
 
+class Precision(StrEnum):
+    fast = "fast"  # 16-bit integers in a CPU's wide layers, and float16 on a GPU.
+    float32 = "float32"
+
+
 class RuleName(StrEnum):
     default = "default"
     ppmi = "ppmi"
@@ -40,3 +46,10 @@ def check_months(months: Sequence[object]) -> tuple[int, ...]:
     if not months or len(valid) < len(months):
         raise InputError(f"must be whole numbers of months from 0 to {MAX_HORIZON}")
     return tuple(sorted({int(float(month)) for month in valid}))
+
+
+def parse_device(name: str) -> tuple[str, int | None]:
+    """Its kind, and its number if it has one."""
+    if not (found := re.fullmatch(r"(cpu|cuda)(?::(\d{1,3}))?", name)):
+        raise InputError(f"the device must be cpu, cuda or cuda:N, not {name}")
+    return found[1], int(found[2]) if found[2] else None

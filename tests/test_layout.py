@@ -100,6 +100,8 @@ def test_every_form_of_import_is_checked(source):
     [
         ("cli", {"numpy", "torch"}),
         ("api.cohorts", {"torch", "tcd_fast.simulator"}),
+        ("api.cohorts", {"scipy", "nibabel", "pydicom"}),
+        ("api.orders", {"torch", "scipy", "nibabel", "pydicom", "pydantic"}),
         ("api.scans", {"torch", "tcd_fast.simulator"}),
         ("api.measuring", {"torch", "tcd_fast.simulator"}),
         ("training.loop", {"triton"}),

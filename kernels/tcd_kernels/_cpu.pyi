@@ -1,10 +1,8 @@
-from typing import TypeAlias
-
 from numpy import ndarray
 
-_Maybe: TypeAlias = ndarray | None
-_Team: TypeAlias = tuple[int, int]
-_Norm: TypeAlias = tuple[int, float, _Maybe, _Maybe, _Maybe, _Maybe]
+type _Maybe = ndarray | None
+type _Team = tuple[int, int]
+type _Norm = tuple[int, float, _Maybe, _Maybe, _Maybe, _Maybe]
 
 STRIP: int
 TERMS: int

@@ -4,18 +4,21 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from nibabel import Nifti1Pair
 
 from tcd_fast.cohort.history import MAX_SCANS, MAX_SPAN
 from tcd_fast.doses.course import Doses, check_dose, check_doses
 from tcd_fast.errors import InputError, naming
 from tcd_fast.formats.dates import MONTH_DAYS
-from tcd_fast.formats.reader import Source
+from tcd_fast.formats.sources import Source
+
+if TYPE_CHECKING:
+    from nibabel import Nifti1Pair
 
 PathLike = str | os.PathLike[str]
-ScanLike = PathLike | Nifti1Pair
+type ScanLike = PathLike | Nifti1Pair
 DosesLike = float | Sequence[float] | np.ndarray
 Progress = Callable[[int, int], None]  # Is called with the amount done and the total.
 
@@ -33,6 +36,8 @@ def as_paths(sources: PathLike | Sequence[PathLike]) -> list[Path]:
 
 
 def as_source(scan: ScanLike) -> Source:
+    from nibabel import Nifti1Pair
+
     if isinstance(scan, str | os.PathLike):
         return Path(scan)
     if not isinstance(scan, Nifti1Pair):

@@ -6,6 +6,7 @@ import torch
 
 from tcd_fast.api.arguments import PathLike, Progress, silent
 from tcd_fast.api.models import Model, load_run
+from tcd_fast.choices import Precision
 from tcd_fast.cohort.stored import Cohort
 from tcd_fast.errors import naming
 from tcd_fast.evaluation.baselines import BASELINES_FILE, Baselines
@@ -40,14 +41,16 @@ def evaluate(
     solver: str | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
+    precision: str = Precision.fast,
     on_progress: Progress = silent,
 ) -> Metrics:
     """Score the cohort's test patients, and write tables and pages to the new folder `out`.
 
     `all_unseen` scores every split. A patient the run was trained or calibrated on never counts.
-    `device` is where a run that is given as a folder is loaded. Returns what `metrics.json` holds.
+    `device` and `precision` are as for `load_run`, if `run` is a folder.
+    Returns what `metrics.json` holds.
     """
-    model = run if isinstance(run, Model) else load_run(run, device)
+    model = run if isinstance(run, Model) else load_run(run, device, precision=precision)
     trained, settings = model.run, model.settings(1, steps, solver, seed)
     data, config = Cohort.load(Path(cohort)), trained.manifest.config
     with naming(cohort):

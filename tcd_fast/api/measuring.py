@@ -4,30 +4,26 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tcd_fast.api.arguments import PathLike, Progress, as_paths, silent
 from tcd_fast.cohort.collection import Collection
 from tcd_fast.cohort.listing import list_patients
 from tcd_fast.cohort.patients import Listed
 from tcd_fast.cohort.ratio_table import read_ratio_table
-from tcd_fast.cohort.visits import load_in_turn
 from tcd_fast.errors import InputError
-from tcd_fast.evaluation.agreement import Agreement, agree, match_scans
-from tcd_fast.report.measurements import (
-    TABLE_FILE,
-    Measurement,
-    write_comparison,
-    write_measurements,
-    write_visit,
-)
 from tcd_fast.runtime.threads import map_ahead
-from tcd_fast.store.folders import staged
+from tcd_fast.store.folders import require_unused, staged
+
+if TYPE_CHECKING:
+    from tcd_fast.evaluation.agreement import Agreement
+    from tcd_fast.report.measurements import Measurement
 
 
 @dataclass(frozen=True)
 class Measured:
-    scans: list[Measurement]  # Each with `subject`, `date`, `scan`, `ratios`, `flags` and `error`.
-    agreement: Agreement | None  # With the table given as `compare`.
+    scans: list["Measurement"]  # With `subject`, `date`, `scan`, `ratios`, `flags` and `error`.
+    agreement: "Agreement | None"  # With the table given as `compare`.
     notes: list[str]  # What was given and not used.
 
 
@@ -43,9 +39,15 @@ def measure(
 
     A scan that cannot be measured gets a row with its `error`, and costs the others nothing.
     """
+    require_unused(Path(out))
     table = read_ratio_table(Path(compare)) if compare else None
     dates = Collection(Path(collection), ()) if collection else None
     patients, notes = list_patients(as_paths(sources), dates)
+
+    # These take a second to load, which a mistake in a table should not wait for.
+    from tcd_fast.evaluation.agreement import agree, match_scans
+    from tcd_fast.report.measurements import TABLE_FILE, write_comparison, write_measurements
+
     matches = match_scans(patients, table) if table else {}
     scans = [scan for patient in patients for scan in patient]
     rows: list[Measurement] = []
@@ -74,7 +76,10 @@ def _numbered(patients: list[list[Listed]]) -> list[tuple[list[Listed], int]]:
     return numbered
 
 
-def _measure(out: Path, scans: list[Listed], first: int) -> list[Measurement]:
+def _measure(out: Path, scans: list[Listed], first: int) -> list["Measurement"]:
+    from tcd_fast.cohort.visits import load_in_turn
+    from tcd_fast.report.measurements import Measurement, write_visit
+
     return [
         Measurement(scan.subject, scan.date, scan.path, error=str(visit))
         if isinstance(visit, InputError)

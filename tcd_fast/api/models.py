@@ -11,7 +11,7 @@ import torch
 from nibabel import Nifti1Image
 
 from tcd_fast.api.arguments import DosesLike, PathLike, ScanLike, as_doses, as_past_doses, as_scans
-from tcd_fast.choices import check_months
+from tcd_fast.choices import Precision, check_months
 from tcd_fast.cohort.covariates import at_first_scan
 from tcd_fast.cohort.patients import LeftOut
 from tcd_fast.doses.course import Doses
@@ -24,8 +24,8 @@ from tcd_fast.forecast.predictor import SLAB_BYTES, Predictor
 from tcd_fast.forecast.requests import Request, read_covariates
 from tcd_fast.forecast.settings import Settings
 from tcd_fast.formats.dates import MONTH_DAYS
-from tcd_fast.formats.reader import default_subject
-from tcd_fast.imaging.regions import MEASURES
+from tcd_fast.formats.sources import default_subject
+from tcd_fast.imaging.names import MEASURES
 from tcd_fast.model.calibration import Ratio
 from tcd_fast.model.run import Run
 from tcd_fast.runtime import device as devices
@@ -64,17 +64,18 @@ class Options(TypedDict, total=False):
 class Model:
     """Get one from `load_run`. Threads may share it, and take turns at the network."""
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    def __init__(self, folder: Path, device: torch.device, precision: str = Precision.fast) -> None:
+        self.precision = precision
         with devices.working_on(device):
             self.folder, self.device, self.run = folder, device, Run.load(folder)
             # Read while the model is on the host, so that no page waits for the device.
             self.associations = self.run.associations
-            drawer = fast_drawer(self.run.model, device)
+            drawer = fast_drawer(self.run.model, device, precision=precision)
             self.predictor = Predictor(drawer, self.run.calibration, self.run.manifest.trust)
 
-    def __reduce__(self) -> tuple[type, tuple[Path, torch.device]]:
+    def __reduce__(self) -> tuple[type, tuple[Path, torch.device, str]]:
         """Sent to another process, it is loaded there from its folder."""
-        return Model, (self.folder.absolute(), self.device)
+        return Model, (self.folder.absolute(), self.device, self.precision)
 
     def forecast(
         self,
@@ -191,6 +192,11 @@ class Model:
         )
 
 
-def load_run(run: PathLike, device: str | torch.device | None = None) -> Model:
-    """Load a folder that `train` wrote, by default onto the GPU if there is one."""
-    return Model(Path(run), devices.choose(device))
+def load_run(
+    run: PathLike, device: str | torch.device | None = None, *, precision: str = Precision.fast
+) -> Model:
+    """Load a folder that `train` wrote, by default onto the GPU if there is one.
+
+    `precision` is "fast", which is 16 bits where that gains time, or "float32".
+    """
+    return Model(Path(run), devices.choose(device), precision)

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ValidationError
 
+from tcd_fast.choices import Precision
 from tcd_fast.errors import InputError, naming
 from tcd_fast.forecast.batch import Loaded, PatientForecast, load_patient
 from tcd_fast.forecast.output import write_images
@@ -36,6 +37,7 @@ class Job(Manifest):
 
     release: str
     run: str  # The checksum of its weights.
+    precision: str = Precision.fast
     settings: Settings
 
 

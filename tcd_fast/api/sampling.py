@@ -1,6 +1,6 @@
 """Forecasts many patients into a folder."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -8,15 +8,14 @@ from pathlib import Path
 
 from tcd_fast.api import resume
 from tcd_fast.api.arguments import Progress, silent
-from tcd_fast.api.models import Model, load_run
+from tcd_fast.api.models import Model
+from tcd_fast.api.orders import Order
 from tcd_fast.cohort.patients import LeftOut
-from tcd_fast.doses.course import parse_doses
 from tcd_fast.errors import InputError, naming
 from tcd_fast.forecast.batch import Loaded, PatientForecast, forecast_all, load_all
 from tcd_fast.forecast.predictor import SLAB_BYTES
-from tcd_fast.forecast.requests import Request, parse_scenarios, read_covariates, read_requests
+from tcd_fast.forecast.requests import Request
 from tcd_fast.forecast.settings import Settings
-from tcd_fast.formats.reader import default_subject
 from tcd_fast.model.association import Association
 from tcd_fast.model.run import WEIGHTS_FILE
 from tcd_fast.report.forecasts import ForecastRow, write_index
@@ -41,43 +40,9 @@ class Sampled:
         return sum(bool(row.error) for row in self.rows)
 
 
-def sample(
-    run: Path,
-    out: Path,
-    *,
-    scan: Path | None = None,
-    ledd: str | None = None,
-    subject: str | None = None,
-    batch: Path | None = None,
-    scenarios: Sequence[str] = (),
-    draws: int = 1,
-    steps: int | None = None,
-    solver: str | None = None,
-    seed: int = 0,
-    months: tuple[int, ...] | None = None,
-    covariates: Mapping[str, str] | None = None,
-    device: str | None = None,
-    on_progress: Progress = silent,
-) -> Sampled:
-    """Forecasts one `scan`, or a `batch` table. Doses and scenarios are written as in options."""
-    named = parse_scenarios(scenarios, any_length=bool(months))
-    if bool(scan) == bool(batch) or (batch and (covariates or (ledd, subject) != (None, None))):
-        raise InputError(
-            "give either --scan with what is known of that patient, or --batch with a table of it"
-        )
-    with naming("--ledd"):
-        own = {} if ledd is None else {"": parse_doses(ledd, any_length=bool(months))}
-    model = load_run(run, device)
-    settings = model.settings(draws, steps, solver, seed, months)
-    if batch:
-        rows, notes = read_requests(batch, named, model.run.covariates)
-    else:
-        assert scan
-        known = read_covariates(covariates or {}, model.run.covariates)
-        name = default_subject(scan) if subject is None else subject
-        rows = [Request(name, {0: scan}, own | named or {"": ()}, covariates=known)]
-        unused = ", ".join(sorted(known.keys() - model.run.covariates))
-        notes = [f"the run was trained without {unused}, and makes no use of it"] * bool(unused)
+def sample(model: Model, order: Order, out: Path, on_progress: Progress = silent) -> Sampled:
+    settings = model.settings(order.draws, order.steps, order.solver, order.seed, order.months)
+    rows, notes = order.patients.requests(model.run.covariates)
     entries = write_forecasts(
         model, [_checked(model, row) for row in rows], out, settings, on_progress
     )
@@ -105,7 +70,9 @@ def write_forecasts(
     """Patients who are already in `out` are not forecast again. Ranks share out the others."""
     requests = [row for row in rows if isinstance(row, Request)]
     weights = stored_checksum(model.folder / WEIGHTS_FILE)
-    job = resume.Job(release=version("tcd-fast"), run=weights, settings=settings)
+    job = resume.Job(
+        release=version("tcd-fast"), run=weights, precision=model.precision, settings=settings
+    )
     with (
         working_on(model.device),
         joined(model.device) as ranks,

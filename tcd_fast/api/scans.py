@@ -6,7 +6,8 @@ from nibabel.affines import apply_affine
 
 from tcd_fast.api.arguments import ScanLike, as_source
 from tcd_fast.cohort.visits import load_scan
-from tcd_fast.imaging.regions import MEASURES, asymmetry
+from tcd_fast.imaging.names import MEASURES
+from tcd_fast.imaging.regions import asymmetry
 from tcd_fast.imaging.space import SLAB
 from tcd_fast.imaging.visit import load_visit
 

@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from tcd_fast.cli import console, data, demo, models
 from tcd_fast.errors import InputError, Stopped
-from tcd_fast.runtime.threads import under_torchrun
+from tcd_fast.runtime.threads import share_cores, under_torchrun
 
 app = typer.Typer(
     help="Forecast a Parkinson's patient's DaTscan one year ahead. Research software.",
@@ -41,6 +41,7 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    share_cores()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     console.out.quiet = under_torchrun() and os.environ.get("RANK") != "0"

@@ -12,12 +12,13 @@ import typer
 from typer import Option
 
 import tcd_fast
-from tcd_fast.choices import MAX_DRAWS, MAX_HORIZON, Preset
+from tcd_fast.choices import MAX_DRAWS, MAX_HORIZON, Precision, Preset, parse_device
 from tcd_fast.cli import console
 from tcd_fast.cli.options import (
     CohortFolder,
     Device,
     Out,
+    PrecisionOption,
     RunFolder,
     Seed,
     SolverOption,
@@ -26,6 +27,7 @@ from tcd_fast.cli.options import (
     parse_months,
 )
 from tcd_fast.runtime.threads import under_torchrun
+from tcd_fast.store.folders import require_manifest, require_unused
 
 if TYPE_CHECKING:
     import torch
@@ -49,10 +51,17 @@ def train(
     device: Device = None,
 ) -> None:
     """Train a model on a cohort."""
+    if config and config.is_file() and (preset or not resume):
+        from tcd_fast.model.config import PRESETS
+
+        PRESETS[preset or Preset.tiny].updated_from(config)  # Checked before PyTorch is loaded.
+    require_manifest(cohort, "cohort")
+    require_unused(out, holding="run.json")
+    started, where = time.monotonic(), _start_device(device)
+
     from tcd_fast.api.training import default_preset
     from tcd_fast.report.pages import INDEX_FILE
 
-    started, where = time.monotonic(), _start_device(device)
     if not (preset or resume):
         console.out.print(
             f"Preset: {default_preset(where)}, which suits it; --preset picks another"
@@ -112,34 +121,38 @@ def sample(
         Option(metavar="NAME=VALUE", help="Another of the run's, for --scan. Repeatable."),
     ] = None,
     device: Device = None,
+    precision: PrecisionOption = Precision.fast,
 ) -> None:
     """Forecast one scan or a table of them."""
     horizons = None if months is None else parse_months(months, "--months")
     named = [f"{name}={text}" for name, text in (("age", age), ("sex", sex)) if text is not None]
     covariates = parse_covariates([*named, *(covariate or [])])
 
+    from tcd_fast.api.orders import read_order
+
+    order = read_order(
+        scan=scan,
+        ledd=ledd,
+        subject=subject,
+        batch=batch,
+        scenarios=scenario or (),
+        draws=draws,
+        steps=steps,
+        solver=solver,
+        seed=seed,
+        months=horizons,
+        covariates=covariates,
+    )
+    require_manifest(run, "run")
+    require_unused(out, holding="sample.json")
+    where = _start_device(device)
+
     from tcd_fast.api import sampling
     from tcd_fast.report.pages import INDEX_FILE
 
-    _start_device(device)
+    model = tcd_fast.load_run(run, where, precision=precision)
     with console.progress("Forecasting") as advance:
-        sampled = sampling.sample(
-            run,
-            out,
-            scan=scan,
-            ledd=ledd,
-            subject=subject,
-            batch=batch,
-            scenarios=scenario or (),
-            draws=draws,
-            steps=steps,
-            solver=solver,
-            seed=seed,
-            months=horizons,
-            covariates=covariates,
-            device=device,
-            on_progress=advance,
-        )
+        sampled = sampling.sample(model, order, out, advance)
     console.show_notes(sampled.notes)
     console.show_forecasts(sampled.rows, sampled.associations)
     if made := sampled.asked - sampled.failed:
@@ -159,11 +172,16 @@ def evaluate(
     solver: SolverOption = None,
     seed: Seed = 0,
     device: Device = None,
+    precision: PrecisionOption = Precision.fast,
 ) -> None:
     """Score a run against baselines on test patients."""
+    require_manifest(run, "run")
+    require_manifest(cohort, "cohort")
+    require_unused(out)
+    _start_device(device)
+
     from tcd_fast.report.pages import INDEX_FILE
 
-    _start_device(device)
     with console.progress("Evaluating") as advance:
         metrics = tcd_fast.evaluate(
             run,
@@ -174,6 +192,7 @@ def evaluate(
             solver=solver,
             seed=seed,
             device=device,
+            precision=precision,
             on_progress=advance,
         )
     console.show_metrics(metrics)
@@ -206,6 +225,9 @@ def doctor(device: Device = None) -> None:
 
 def _start_device(name: str | None) -> "torch.device":
     """Names the device, and tunes the process's allocator, which a library should leave alone."""
+    if name is not None:
+        parse_device(name)
+
     from tcd_fast import _native
     from tcd_fast.runtime import device
 

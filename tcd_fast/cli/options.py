@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tcd_fast.choices import MAX_SEED, TIMESTEPS, RuleName, Solver, check_months
+from tcd_fast.choices import MAX_SEED, TIMESTEPS, Precision, RuleName, Solver, check_months
 from tcd_fast.errors import InputError, naming
 
 Out = Annotated[Path, Option(help="Folder to write; it must be new or empty.")]
@@ -21,6 +21,7 @@ CohortFolder = Annotated[Path, Argument(help="A folder that prepare wrote.")]
 Device = Annotated[
     str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
 ]
+PrecisionOption = Annotated[Precision, Option(help="fast uses 16 bits where that gains time.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Steps = Annotated[
     int | None, Option(min=1, max=TIMESTEPS, help="Steps a draw.", show_default="the run's")

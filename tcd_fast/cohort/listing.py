@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tcd_fast.cohort import timeline
 from tcd_fast.cohort.collection import Collection
 from tcd_fast.cohort.patients import ALIASES, Listed, unused_note
 from tcd_fast.errors import InputError, naming
 from tcd_fast.formats import files, ppmi, sheets
 from tcd_fast.formats.dates import parse_dates
-from tcd_fast.formats.reader import default_subject, loose_scans
+from tcd_fast.formats.sources import default_subject
 from tcd_fast.formats.subjects import row_subject, subject_folder
 from tcd_fast.formats.tables import Row, read_table
 
@@ -31,6 +30,11 @@ def list_patients(
             tabled += _table_patients(source, notes)
         else:
             tabled.append([Listed(default_subject(source), "", source)])
+
+    # The scans' readers are loaded only once the tables have passed.
+    from tcd_fast.cohort import timeline
+    from tcd_fast.formats.reader import loose_scans
+
     paths = files.walk_all(folders)
     downloaded = ppmi.by_subject(ppmi.find_scans(paths))
     if collection and not downloaded:
@@ -62,6 +66,8 @@ def _table_patients(table: Path, notes: list[str]) -> list[list[Listed]]:
 
 
 def _row_scans(row: Row, columns: list[str], date: str) -> Iterator[Listed]:
+    from tcd_fast.cohort import timeline
+
     subject = row_subject(row)
     for column in columns:
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,13 +10,13 @@ from tcd_fast.cohort.history import History
 from tcd_fast.doses.course import MONTHS
 from tcd_fast.formats import grid
 
-Array = TypeVar("Array", bound=Any)  # A NumPy array or a PyTorch tensor.
-Other = TypeVar("Other", bound=Any)
-
 
 @dataclass(frozen=True)
-class Conditioning(Generic[Array]):
-    """What a one-year model is given, for P patients. Indexing it picks patients."""
+class Conditioning[Array: Any]:
+    """What a one-year model is given, for P patients. Indexing it picks patients.
+
+    Its arrays are NumPy's or PyTorch's.
+    """
 
     screening: Array  # (P, 18, 109, 91) uptake ratios.
     doses: Array  # (P, 12) monthly LEDD in mg a day.
@@ -24,9 +24,9 @@ class Conditioning(Generic[Array]):
     @staticmethod
     def of(patients: Sequence[History]) -> "Conditioning[np.ndarray]":
         doses = np.array([patient.doses[:MONTHS] for patient in patients], np.float32)
-        return Conditioning(np.stack([patient.scans[0] for patient in patients]), doses)
+        return Conditioning(np.stack([patient.scan(0) for patient in patients]), doses)
 
-    def map(self, change: Callable[[Array], Other]) -> "Conditioning[Other]":
+    def map[Other: Any](self, change: Callable[[Array], Other]) -> "Conditioning[Other]":
         return Conditioning(change(self.screening), change(self.doses))
 
     def __getitem__(self, patients: object) -> "Conditioning[Array]":
@@ -45,5 +45,5 @@ class Pairs:
     @classmethod
     def of(cls, patients: Sequence[History]) -> Self:
         """Each patient's first two scans."""
-        followup = np.stack([patient.scans[1, grid.CORE] for patient in patients])
+        followup = np.stack([patient.scan(1)[grid.CORE] for patient in patients])
         return cls(Conditioning.of(patients), followup, np.stack([p.weights for p in patients]))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from tcd_fast.cohort.decisions import FOLLOWUP, NO_IMAGES, SCREENING, UNREAD, De
 from tcd_fast.cohort.history import History
 from tcd_fast.cohort.patients import LeftOut, Patient
 from tcd_fast.cohort.selection import Selection
-from tcd_fast.cohort.stored import SCAN_BYTES, Cohort, Member, assign_splits
+from tcd_fast.cohort.stored import PATIENT_BYTES, Cohort, Member, assign_splits
 from tcd_fast.cohort.visits import as_history, load_later, load_scan
 from tcd_fast.doses.course import MONTHS, column_names
 from tcd_fast.errors import InputError
@@ -23,6 +23,7 @@ from tcd_fast.imaging.identity import Anatomy, Identity, noise_print, share_a_sc
 from tcd_fast.imaging.visit import Visit, load_visit
 from tcd_fast.runtime.capacity import require_memory
 from tcd_fast.runtime.threads import map_ahead
+from tcd_fast.store.arrays import Spool
 
 LEFT_OUT_FILE = "excluded.csv"
 SCANS_FILE = "scans.csv"
@@ -38,11 +39,11 @@ class Loaded:
 
 
 def build_cohort(
-    selection: Selection, seed: int, on_progress: Callable[[int, int], None]
+    selection: Selection, seed: int, spool: Spool, on_progress: Callable[[int, int], None]
 ) -> tuple[Cohort, Selection]:
     """Also returns the selection without the patients and scans that proved unusable."""
     patients = selection.patients
-    needed = 3 * SCAN_BYTES * sum(len(p.scans) for p in patients)  # Saving copies them twice.
+    needed = PATIENT_BYTES * len(patients)
     require_memory(needed, f"a cohort of {len(patients):,}", "free some, or give fewer")
     kept, loaded, unusable = [], [], []
     for patient, outcome in zip(patients, map_ahead(_load, patients), strict=True):
@@ -50,7 +51,8 @@ def build_cohort(
             unusable.append(outcome)
         else:
             kept.append(patient)
-            loaded.append(outcome)
+            history = replace(outcome.history, stored=spool.add(outcome.history.scans))
+            loaded.append(replace(outcome, history=history))
         on_progress(len(kept) + len(unusable), len(patients))
     read = {path: decision for each in loaded for path, decision in each.decisions.items()}
     selection = selection.narrowed(kept, unusable, read)

@@ -8,7 +8,7 @@ from tcd_fast.errors import InputError, naming
 from tcd_fast.formats.dates import Order, date_order, parse_month
 from tcd_fast.formats.subjects import row_patient
 from tcd_fast.formats.tables import Row, read_table
-from tcd_fast.imaging.regions import REGIONS
+from tcd_fast.imaging.names import REGIONS
 
 # By the table's reference region: the column of a nucleus and a side's initial.
 COLUMNS = {"occipital": "datscan_{}_{}", "white matter": "{}_{}_ref_cwm"}

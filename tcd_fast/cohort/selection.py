@@ -12,14 +12,13 @@ from tcd_fast.cohort.decisions import Decision, Decisions
 from tcd_fast.cohort.demographics import Demographics, is_study_table
 from tcd_fast.cohort.patients import LeftOut, Patient
 from tcd_fast.cohort.rows import read_study_table
-from tcd_fast.cohort.timeline import choose_visits
 from tcd_fast.doses.course import MONTHS, UNKNOWN
 from tcd_fast.doses.log import FILE_NAME, LeddLog, is_log
 from tcd_fast.doses.rules import Rule, known_doses
 from tcd_fast.errors import InputError, naming
 from tcd_fast.formats import files, ppmi
 from tcd_fast.formats.dates import MONTH_DAYS, month_of
-from tcd_fast.formats.reader import SCAN_NAME
+from tcd_fast.formats.sources import SCAN_NAME
 from tcd_fast.formats.subjects import require_unique
 
 
@@ -143,6 +142,8 @@ def _select_from_downloads(
 
 def _select_one(scans: list[ppmi.Found], records: Records) -> tuple[Patient | LeftOut, Decisions]:
     """Takes one subject down the funnel, as far as they get."""
+    from tcd_fast.cohort.timeline import choose_visits  # Only now are the scans' readers needed.
+
     subject, collection = scans[0].subject, records.collection
     if not subject.isdecimal():
         reason = "is a phantom: the subject is not a patient number"

@@ -1,6 +1,7 @@
 """A prepared cohort: each patient's history, and a manifest of who is in which split."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, Field
-from safetensors.numpy import load_file, save
 
 from tcd_fast.cohort.history import History, whole_course
 from tcd_fast.cohort.patients import YEAR_DAYS
@@ -19,13 +19,14 @@ from tcd_fast.imaging.provenance import UNSCALED, PreprocessedManifest, current_
 from tcd_fast.imaging.regions import Regions, place_regions
 from tcd_fast.runtime.capacity import require_memory
 from tcd_fast.runtime.threads import map_ahead
-from tcd_fast.store.folders import write_whole
+from tcd_fast.store.arrays import Rows, open_arrays, write_arrays
 from tcd_fast.store.manifest import reading_stored
 
 Split = Literal["train", "validation", "test"]
 
 HELD_OUT_SHARE = 0.15  # For validation, and again for test.
 SCAN_BYTES = 430_000  # One scan, with its share of the patient's other arrays.
+PATIENT_BYTES = 300_000  # Those other arrays, and a card on the quality sheet.
 ARRAYS_FILE = "arrays.safetensors"
 FIRST_FORMAT_ARRAYS = ("screening", "followup", "weights", "doses")
 
@@ -80,14 +81,13 @@ class Cohort:
     def load(cls, folder: Path) -> Self:
         manifest = CohortManifest.read(folder)
         members = manifest.members
-        scans = sum(len(member.days) for member in members)
-        require_memory(2 * SCAN_BYTES * scans, str(folder), "free some")
         with reading_stored(folder / ARRAYS_FILE):
-            stored = load_file(folder / ARRAYS_FILE)
+            stored = open_arrays(folder / ARRAYS_FILE)
             if "scans" in stored:
                 patients = _histories(members, stored)
                 found = _fingerprint(members, patients)
             else:
+                require_memory(6 * SCAN_BYTES * len(members), str(folder), "free some")
                 patients = _histories(members, _from_first_format(stored))
                 splits = [(member.subject, member.split) for member in members]
                 found = _digest(splits, (stored[name] for name in FIRST_FORMAT_ARRAYS))
@@ -99,13 +99,13 @@ class Cohort:
         return cls(manifest, patients)
 
     def save(self, folder: Path) -> None:
-        arrays = {
-            "scans": np.concatenate([patient.scans for patient in self.patients]),
-            "weights": np.stack([patient.weights for patient in self.patients]),
-            "doses": np.stack([patient.doses for patient in self.patients]),
-            "regions": np.stack([patient.regions.masks for patient in self.patients]),
+        arrays: dict[str, list[Rows]] = {
+            "scans": [patient.stored for patient in self.patients],
+            "weights": [patient.weights[None] for patient in self.patients],
+            "doses": [patient.doses[None] for patient in self.patients],
+            "regions": [patient.regions.masks[None] for patient in self.patients],
         }
-        write_whole(folder / ARRAYS_FILE, save(arrays))
+        write_arrays(folder / ARRAYS_FILE, arrays)
         self.manifest.write(folder)
 
     def split(self, name: Split) -> list[History]:
@@ -135,9 +135,10 @@ def assign_splits(subjects: list[str], seed: int) -> dict[str, Split]:
     }
 
 
-def _histories(members: list[Member], arrays: Mapping[str, np.ndarray]) -> list[History]:
-    scans = np.split(arrays["scans"], np.cumsum([len(member.days) for member in members])[:-1])
-    others = (arrays[name] for name in ("regions", "weights", "doses"))
+def _histories(members: list[Member], arrays: Mapping[str, Rows]) -> list[History]:
+    ends = itertools.accumulate((len(member.days) for member in members), initial=0)
+    scans = (arrays["scans"][start:end] for start, end in itertools.pairwise(ends))
+    others = (np.asarray(arrays[name]) for name in ("regions", "weights", "doses"))
     return [
         History(
             own,
@@ -151,11 +152,12 @@ def _histories(members: list[Member], arrays: Mapping[str, np.ndarray]) -> list[
     ]
 
 
-def _from_first_format(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _from_first_format(stored: Mapping[str, Rows]) -> dict[str, Rows]:
     """It had no regions, and no slices beyond the follow-up's 14: the outermost stand in."""
     margins = [(0, 0), (grid.MARGIN, grid.MARGIN), (0, 0), (0, 0)]
-    pairs = np.stack([stored["screening"], np.pad(stored["followup"], margins, "edge")], 1)
-    masks = [regions.masks for regions in map_ahead(place_regions, stored["screening"])]
+    screening = np.asarray(stored["screening"])
+    pairs = np.stack([screening, np.pad(stored["followup"], margins, "edge")], 1)
+    masks = [regions.masks for regions in map_ahead(place_regions, screening)]
     return {**stored, "scans": pairs.reshape(-1, *pairs.shape[2:]), "regions": np.stack(masks)}
 
 
@@ -165,7 +167,7 @@ def _fingerprint(members: list[Member], patients: list[History]) -> str:
     return _digest(facts, (array for own in arrays for array in own))
 
 
-def _digest(facts: object, arrays: Iterable[np.ndarray]) -> str:
+def _digest(facts: object, arrays: Iterable[Rows]) -> str:
     digest = hashlib.sha256(repr(facts).encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)

@@ -12,7 +12,7 @@ from tcd_fast.cohort.patients import Listed
 from tcd_fast.doses.course import Doses
 from tcd_fast.errors import InputError
 from tcd_fast.formats.dates import MONTH_DAYS
-from tcd_fast.formats.reader import Source, source_name
+from tcd_fast.formats.sources import Source, source_name
 from tcd_fast.formats.subjects import subject_folder
 from tcd_fast.imaging.identity import is_same_scan, noise_print
 from tcd_fast.imaging.visit import Baseline, Visit, load_visit

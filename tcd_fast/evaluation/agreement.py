@@ -14,7 +14,7 @@ from tcd_fast.errors import InputError
 from tcd_fast.formats.dates import parse_month
 from tcd_fast.formats.grid import Matrix
 from tcd_fast.formats.subjects import patient_number
-from tcd_fast.imaging.regions import MEASURES
+from tcd_fast.imaging.names import MEASURES
 
 MONTHS_APART = 1  # A table gives the month alone, and a visit may straddle two.
 MIN_SCANS = 3

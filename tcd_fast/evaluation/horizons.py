@@ -18,7 +18,7 @@ from tcd_fast.evaluation.ratio_baselines import RatioBaselines
 from tcd_fast.forecast.prospect import Prospect
 from tcd_fast.formats.grid import Matrix
 from tcd_fast.imaging.levels import with_striatum
-from tcd_fast.imaging.regions import REGIONS
+from tcd_fast.imaging.names import REGIONS
 from tcd_fast.model.calibration import COVERAGE
 from tcd_fast.model.config import Config
 from tcd_fast.runtime.seeds import seed_of

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict
 from tcd_fast.cohort.readings import Readings
 from tcd_fast.formats.grid import Matrix
 from tcd_fast.imaging.levels import with_striatum
-from tcd_fast.imaging.regions import REGIONS
+from tcd_fast.imaging.names import REGIONS
 from tcd_fast.model.covariates import CovariateCoding
 from tcd_fast.model.exposure import UsualDoses
 from tcd_fast.model.progression import to_ratios, to_z

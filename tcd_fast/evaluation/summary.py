@@ -15,7 +15,7 @@ from tcd_fast.evaluation.ratio_baselines import RATIO_BASELINES
 from tcd_fast.evaluation.scoring import Scores
 from tcd_fast.formats import grid
 from tcd_fast.formats.grid import Matrix
-from tcd_fast.imaging.regions import MEASURES, REGIONS
+from tcd_fast.imaging.names import MEASURES, REGIONS
 from tcd_fast.model.association import DOSE_UNIT, Association
 from tcd_fast.model.run import Run
 

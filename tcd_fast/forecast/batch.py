@@ -15,7 +15,7 @@ from tcd_fast.forecast.predictor import Images, Predictor, Question, Wanted
 from tcd_fast.forecast.requests import Request
 from tcd_fast.forecast.settings import Settings
 from tcd_fast.formats.dates import MONTH_DAYS
-from tcd_fast.formats.reader import source_name
+from tcd_fast.formats.sources import source_name
 from tcd_fast.imaging.identity import noise_print
 from tcd_fast.imaging.provenance import current_preprocessing
 from tcd_fast.imaging.visit import Visit

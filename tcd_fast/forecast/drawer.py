@@ -5,11 +5,13 @@ import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from tcd_fast.choices import Precision
 from tcd_fast.forecast.sampler import Sampler
 from tcd_fast.forecast.solvers import Plan, ddim
 from tcd_fast.forecast.tuning import freeze_fastest
@@ -19,7 +21,7 @@ from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.model.unet import UNet
 from tcd_fast.runtime.forks import ProcessLock
 from tcd_fast.runtime.graphs import Captures, capturer_for
-from tcd_fast.runtime.precision import dtype_name, sampling_dtype, wide_dtype
+from tcd_fast.runtime.precision import dtype_name, frozen_dtype, wide_dtype, without_tf32
 from tcd_kernels import backend_for
 
 log = logging.getLogger(__name__)
@@ -54,7 +56,13 @@ class Drawer:
         self._widen = widen
         self.model, self.sampler = model, Sampler(model, capturer)
         self.slabs = slabs  # How many go through the network at once.
-        self.turn = ProcessLock()  # The sampler keeps its state in tensors of its own.
+        self._lock = ProcessLock()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """One thread at a time runs the networks, since the sampler keeps state of its own."""
+        with self._lock, without_tf32() if self.model.levels.is_cuda else nullcontext():
+            yield
 
     def __call__(
         self, jobs: Iterable[Job], plan: Plan, on_step: OnStep = lambda slabs: None
@@ -62,7 +70,7 @@ class Drawer:
         """Takes jobs only as their images are asked for."""
         remaining = iter(jobs)
         while batch := list(itertools.islice(remaining, self.slabs)):
-            with self.turn:
+            with self.turn():
                 images = [
                     image
                     for part in _in_powers_of_two(batch)
@@ -89,9 +97,14 @@ class Drawer:
         return coding.decode(encoded, planes)[:, 0].unflatten(0, (len(jobs), -1)).cpu().numpy()
 
 
-def fast_drawer(model: Forecaster, device: torch.device, slabs: int | None = None) -> Drawer:
+def fast_drawer(
+    model: Forecaster,
+    device: torch.device,
+    slabs: int | None = None,
+    precision: str = Precision.fast,
+) -> Drawer:
     """Takes over `model`: moves it to `device` and casts it for sampling."""
-    dtype, widen = sampling_dtype(device), None
+    dtype, widen = frozen_dtype(device, precision), None
     if dtype == torch.float16:
         widen = functools.partial(_widen, model, copy.deepcopy(model.unet).cpu(), device)
     _freeze(model, device, dtype)

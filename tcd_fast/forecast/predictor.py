@@ -87,7 +87,7 @@ class Predictor:
         for history, courses, stream in questions:
             cases = map(history.continued, courses)
             if isinstance(model, TwoLevelModel):
-                with self.drawer.turn:
+                with self.drawer.turn():
                     likeness = Likeness(model, history, self.trust)
                 found.append([TwoLevelProspect(model, c, likeness, calibration) for c in cases])
                 on_step(len(courses))

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tcd_fast.cohort.covariates import parse_covariate
 from tcd_fast.cohort.history import Covariates
-from tcd_fast.cohort.patients import LeftOut, read_patients, unused_note
-from tcd_fast.cohort.rows import as_patient, scan_entries
+from tcd_fast.cohort.patients import LeftOut, unused_note
+from tcd_fast.cohort.rows import Entry, as_patient
 from tcd_fast.doses.course import Doses, dose_columns, parse_doses
 from tcd_fast.errors import InputError, naming
 from tcd_fast.formats.dates import MONTH_DAYS
-from tcd_fast.formats.reader import Source
+from tcd_fast.formats.sources import Source
 from tcd_fast.formats.subjects import UniqueIds, row_subject, subject_folder
 from tcd_fast.formats.tables import column_key
 
@@ -35,13 +34,13 @@ class Request:
             subject_folder(self.subject)
 
 
-def read_requests(
-    table: Path, scenarios: Mapping[str, Doses], covariates: Sequence[str]
+def as_requests(
+    patients: Sequence[Sequence[Entry]], scenarios: Mapping[str, Doses], covariates: Sequence[str]
 ) -> tuple[list[Request | LeftOut], list[str]]:
     """With a note of any columns that are not used. `covariates` are those that the run takes."""
     requests: list[Request | LeftOut] = []
-    ids, rows = UniqueIds(), read_patients(table, ["scan"])
-    for entries in scan_entries(rows):
+    ids, rows = UniqueIds(), [entry.row for entries in patients for entry in entries]
+    for entries in patients:
         row = entries[-1].row
         try:
             ids.add(row_subject(row), f"{row}, column subject")

@@ -6,7 +6,6 @@ from numbers import Integral
 from tcd_fast.choices import MAX_DRAWS, MAX_SEED, TIMESTEPS, Solver
 from tcd_fast.doses.course import MONTHS
 from tcd_fast.errors import InputError
-from tcd_fast.forecast.solvers import SOLVERS
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class Settings:
             value = getattr(self, name)
             if not isinstance(value, Integral) or not least <= int(value) <= most:
                 raise InputError(f"{name} must be a whole number from {least} to {most:,}")
-        if self.solver not in SOLVERS:
-            raise InputError(f"solver must be {' or '.join(SOLVERS)}")
+        if self.solver not in tuple(Solver):
+            raise InputError(f"solver must be {' or '.join(Solver)}")
         if self.steps == 1 and self.draws > 1:
             raise InputError(
                 "one step gives the expected image, so draws need more steps to differ"

@@ -7,7 +7,6 @@ left. An affine takes those indices to NIfTI's RAS+ millimetres.
 from typing import Any
 
 import numpy as np
-from nibabel.affines import from_matvec
 from numpy.typing import NDArray
 
 Image = NDArray[np.float32]
@@ -26,7 +25,7 @@ AXES = VOXEL_MM * np.array([[0.0, 0, -1], [0, -1, 0], [1, 0, 0]])
 
 
 def translation(offset: Matrix) -> Matrix:
-    return from_matvec(np.eye(3), offset)
+    return _affine(np.eye(3), offset)
 
 
 def corners(shape: tuple[int, ...] | np.ndarray) -> Matrix:
@@ -36,4 +35,8 @@ def corners(shape: tuple[int, ...] | np.ndarray) -> Matrix:
 
 def centred_affine(axes: Matrix, shape: tuple[int, ...]) -> Matrix:
     """The affine with these axes that puts the middle of the array at the origin."""
-    return from_matvec(axes, -axes @ (np.array(shape) - 1) / 2)
+    return _affine(axes, -axes @ (np.array(shape) - 1) / 2)
+
+
+def _affine(axes: Matrix, offset: Matrix) -> Matrix:
+    return np.vstack([np.column_stack([axes, offset]), [0, 0, 0, 1]])

@@ -1,14 +1,13 @@
 """Finds the one scan that a path means, and reads it with the axes of PPMI's grid."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from nibabel import Nifti1Pair, orientations
+from nibabel import orientations
 
 from tcd_fast.errors import InputError, naming
 from tcd_fast.formats import files, nifti, ppmi
@@ -17,20 +16,9 @@ from tcd_fast.formats.dicom_file import NotDicom
 from tcd_fast.formats.dicom_header import Header, read_header
 from tcd_fast.formats.intensities import require_unwrapped, zero_air
 from tcd_fast.formats.scan import MAX_FRAMES, Scan
+from tcd_fast.formats.sources import Source, default_subject, source_name
 
-# A path is a file, one slice of a series, or a folder or zip that holds one scan.
-Source = Path | Nifti1Pair
-
-SCAN_NAME = re.compile(r"\.(nii|hdr|img|dcm|zip)(\.gz)?$", re.IGNORECASE)
 MAX_FILES = 5 * MAX_FRAMES  # In a scan's folder.
-
-
-def source_name(source: Source) -> str:
-    return str(source) if isinstance(source, Path) else source.get_filename() or "the image"
-
-
-def default_subject(source: Source) -> str:
-    return re.sub("(?i)^sub-", "", SCAN_NAME.sub("", Path(source_name(source)).absolute().name))
 
 
 def loose_scans(paths: Iterable[Path]) -> list[tuple[str, Path]]:

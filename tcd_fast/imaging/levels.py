@@ -8,7 +8,8 @@ from scipy import ndimage
 
 from tcd_fast.formats import grid
 from tcd_fast.formats.grid import Image, Matrix
-from tcd_fast.imaging.regions import BOX, REGIONS, WHOLE, Regions
+from tcd_fast.imaging.names import REGIONS
+from tcd_fast.imaging.regions import BOX, WHOLE, Regions
 
 LEVELS = len(REGIONS) + 1
 SPILL_SIGMA = 2.5  # Voxels: how far a camera spreads a region's counts.

@@ -9,7 +9,8 @@ from tcd_fast.formats import grid
 from tcd_fast.formats.grid import Matrix
 from tcd_fast.formats.nifti import label_image
 from tcd_fast.formats.scan import Layout
-from tcd_fast.imaging.regions import BOX, OUTLINE, REGIONS
+from tcd_fast.imaging.names import REGIONS
+from tcd_fast.imaging.regions import BOX, OUTLINE
 from tcd_fast.imaging.space import BRAIN
 from tcd_fast.imaging.visit import Visit
 

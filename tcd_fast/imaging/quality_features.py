@@ -3,7 +3,8 @@
 import numpy as np
 
 from tcd_fast.formats import grid
-from tcd_fast.imaging.regions import REGIONS, Regions
+from tcd_fast.imaging.names import REGIONS
+from tcd_fast.imaging.regions import Regions
 
 HEAD_LEVEL = 0.4  # Uptake ratio.
 POSTERIOR = (..., slice(62, 86), slice(27, 64))  # Brain well behind the striatum.

@@ -12,16 +12,9 @@ from scipy.special import expit
 
 from tcd_fast.formats import grid
 from tcd_fast.formats.grid import Image, Matrix
+from tcd_fast.imaging.names import NUCLEI, REGIONS, SIDES
 from tcd_fast.imaging.network import run_network
 from tcd_fast.imaging.window import WINDOW, unfolded, window_inputs
-
-NUCLEI = ("caudate", "putamen")
-SIDES = ("left", "right")
-REGIONS = tuple(f"{nucleus}_{side}" for nucleus in NUCLEI for side in SIDES)
-MEASURES = (*REGIONS, "striatum")  # The last is the mean of the four.
-PUTAMEN_PARTS = tuple(
-    f"putamen_{part}_{side}" for part in ("anterior", "posterior") for side in SIDES
-)
 
 BOX = (slice(None), slice(24, 62), slice(23, 68))  # The part of a slab that regions lie in.
 MASKS_SHAPE = (len(REGIONS), grid.SLICES, 38, 45)

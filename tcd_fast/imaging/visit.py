@@ -10,8 +10,9 @@ from tcd_fast.errors import InputError, naming
 from tcd_fast.formats import grid
 from tcd_fast.formats.acquisition import Acquisition
 from tcd_fast.formats.grid import Image, Matrix
-from tcd_fast.formats.reader import Source, read_scan, source_name
+from tcd_fast.formats.reader import read_scan
 from tcd_fast.formats.scan import Layout, Scan
+from tcd_fast.formats.sources import Source, source_name
 from tcd_fast.imaging.comparison import binding_flags, compare_heads
 from tcd_fast.imaging.head import Head, resample_head
 from tcd_fast.imaging.placement import Placement, place_head

@@ -17,6 +17,7 @@ from tcd_fast.model.unet import UNet
 
 OFFSETS = (-4, -2, -1, 0, 1, 2, 4)  # The slices of the scan that one slice is made from.
 PADDING = (2, 3, 1, 2)  # Left, right, top and bottom: to 112 × 96.
+COARSE_PLANE = (56, 48)
 INPUT_UNIT, OUTPUT_UNIT = 0.2, 0.05  # Uptake ratios.
 SCAN_SLICES = grid.SCREENING_SHAPE[0]
 

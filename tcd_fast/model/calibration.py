@@ -10,8 +10,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from tcd_fast.choices import MAX_HORIZON
 from tcd_fast.doses.course import MAX_DOSE
 from tcd_fast.formats.grid import Image, Matrix
+from tcd_fast.imaging.names import MEASURES
 from tcd_fast.imaging.quality_features import LABELS
-from tcd_fast.imaging.regions import MEASURES
 
 COVERAGE = 0.9
 BACKGROUND = 0.5  # The error of a binding ratio is taken to be in proportion to ratio + this.

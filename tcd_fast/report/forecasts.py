@@ -10,7 +10,7 @@ from tcd_fast.forecast.prediction import Prediction
 from tcd_fast.forecast.settings import Settings
 from tcd_fast.formats.subjects import subject_folder
 from tcd_fast.formats.tables import write_table
-from tcd_fast.imaging.regions import MEASURES, NUCLEI
+from tcd_fast.imaging.names import MEASURES, NUCLEI
 from tcd_fast.model.association import described
 from tcd_fast.model.run import Run
 from tcd_fast.report.pages import INDEX_FILE, notice, write_page

@@ -9,8 +9,9 @@ from tcd_fast.cohort.ratio_table import Published
 from tcd_fast.evaluation.agreement import Agreement
 from tcd_fast.formats.subjects import subject_folder
 from tcd_fast.formats.tables import write_table
+from tcd_fast.imaging.names import MEASURES, NUCLEI, PUTAMEN_PARTS, REGIONS, SIDES
 from tcd_fast.imaging.overlays import reference_image, regions_image
-from tcd_fast.imaging.regions import MEASURES, NUCLEI, PUTAMEN_PARTS, REGIONS, SIDES, asymmetry
+from tcd_fast.imaging.regions import asymmetry
 from tcd_fast.imaging.visit import Visit
 from tcd_fast.report.pages import INDEX_FILE, write_page
 from tcd_fast.report.slices import SHEET_SCALE, Panel, outline, panel

@@ -9,7 +9,8 @@ from tcd_fast.doses.course import MONTHS
 from tcd_fast.forecast.prediction import Prediction
 from tcd_fast.formats import grid
 from tcd_fast.formats.grid import Image
-from tcd_fast.imaging.regions import MEASURES, asymmetry
+from tcd_fast.imaging.names import MEASURES
+from tcd_fast.imaging.regions import asymmetry
 from tcd_fast.model.association import described
 from tcd_fast.model.run import Run
 from tcd_fast.report.chart import Chart, Line, line_chart

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from tcd_fast.choices import parse_device
 from tcd_fast.errors import InputError
 from tcd_fast.runtime import forks
 from tcd_kernels import BackendError, backend_for
@@ -18,14 +19,13 @@ FORKED = "a forked process cannot use the GPU; start workers with 'spawn'"
 
 def choose(name: str | torch.device | None = None) -> torch.device:
     """By default a CUDA device if there is one: under torchrun, this rank's."""
-    if name is None:
+    if not name:
         # GPUs are counted without starting CUDA, so one with too old a driver is refused below.
         name = "cuda" if torch.cuda.device_count() else "cpu"
-    if not (found := re.fullmatch(r"cpu(?::0)?|cuda(?::(\d{1,3}))?", str(name))):
-        raise InputError(f"the device must be cpu, cuda or cuda:N, not {name}")
-    if found[0].startswith("cpu"):
+    kind, index = parse_device(str(name))
+    if kind == "cpu":
         return torch.device("cpu")
-    index = int(found[1] or os.environ.get("LOCAL_RANK", 0))
+    index = int(os.environ.get("LOCAL_RANK", 0)) if index is None else index
     if problem := _gpu_problem(index):
         raise InputError(f"{problem}; to do without a GPU, choose the device cpu")
     return torch.device("cuda", index)

@@ -1,9 +1,13 @@
 """Which floating-point formats training and sampling use on a device."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
+
+from tcd_fast.choices import Precision
+from tcd_fast.errors import InputError
 
 LOSS_SCALE = 2.0**14  # Lifts a pixel's gradient, about 4e-6, to where float16 is precise.
 
@@ -32,6 +36,26 @@ def loss_scaler(device: torch.device) -> torch.amp.GradScaler:
 def sampling_dtype(device: torch.device) -> torch.dtype:
     """float16 runs as fast as bfloat16 and rounds an image eight times more finely."""
     return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def frozen_dtype(device: torch.device, precision: str) -> torch.dtype:
+    """What a U-Net is frozen as for sampling: see `Conv.freeze`."""
+    if precision not in tuple(Precision):
+        raise InputError(f"precision must be {' or '.join(Precision)}")
+    if precision == Precision.float32:
+        return torch.float32
+    return torch.int16 if device.type == "cpu" else sampling_dtype(device)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """cuDNN otherwise rounds float32 to 11 bits."""
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
 
 
 def wide_dtype(device: torch.device) -> torch.dtype:

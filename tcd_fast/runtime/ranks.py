@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,8 +14,6 @@ from torch import Tensor, nn
 
 from tcd_fast.errors import InputError
 from tcd_fast.runtime.threads import under_torchrun
-
-Item = TypeVar("Item")
 
 PATIENCE = timedelta(hours=24)  # How long to wait for a slower rank. A dead one is noticed at once.
 
@@ -45,7 +43,7 @@ class Ranks:
     def wait(self) -> None:
         self.any(False)
 
-    def gather(self, items: list[Item]) -> list[Item]:
+    def gather[Item](self, items: list[Item]) -> list[Item]:
         if self.count == 1:
             return items
         everyone: list[Any] = [None] * self.count
@@ -58,7 +56,7 @@ class Ranks:
                 dist.broadcast(tensor, 0)
 
     @contextmanager
-    def led(self, context: AbstractContextManager[Item]) -> Iterator[Item | None]:
+    def led[Item](self, context: AbstractContextManager[Item]) -> Iterator[Item | None]:
         """The main rank enters `context` and gets its value. The others wait until it has."""
         with ExitStack() as stack:
             value = stack.enter_context(context) if self.main else None

@@ -1,26 +1,38 @@
 """Work on several cores, in order and in bounded memory."""
 
 import functools
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
+from tcd_fast.runtime.control_groups import cpu_quotas
 from tcd_fast.runtime.forks import ProcessLock
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 MAX_THREADS = 16
+SPINS = 2000  # Before an idle thread sleeps: long enough to bridge most gaps between two kernels.
 
 
 def cores() -> int:
-    """The cores this process may use, which under a scheduler are fewer than the machine's."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores this process may use: under a scheduler or a quota, fewer than the machine's."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([allowed or 1, *map(math.ceil, cpu_quotas())])
+
+
+def share_cores() -> None:
+    """For a command, before NumPy or PyTorch is loaded. The user's own settings stand.
+
+    Their threads spin for milliseconds after each piece of work, which starves any other program on
+    the same cores. They also count the machine's cores and not a container's quota.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS))
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", str(SPINS.bit_length()))
+    if any(cpu_quotas()):
+        os.environ.setdefault("OMP_NUM_THREADS", str(cores()))
 
 
 def under_torchrun() -> bool:
@@ -61,7 +73,7 @@ def _numpy_blas() -> Any:
     return ThreadpoolController().select(prefix="libscipy_openblas")
 
 
-def map_ahead(
+def map_ahead[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
 ) -> Iterator[Result]:
     """`map` on threads, a few items ahead of its consumer. `work` should release the GIL.

@@ -2,11 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from tcd_fast.errors import InputError
 
@@ -22,17 +20,10 @@ def claimed(folder: Path, *, holding: str = "") -> Iterator[None]:
     The lock ends with its process, however that ends. If the block fails or writes nothing, what
     was made for the lock goes again.
     """
+    from filelock import FileLock, Timeout  # It is slow to import, and a refusal needs no lock.
 
-    def require_unused() -> None:
-        if folder.exists() and not (
-            is_unused(folder) or (holding and (folder / holding).is_file())
-        ):
-            raise InputError(
-                f"{folder}: already exists and is not an empty folder; choose another --out"
-            )
-
-    if not (was_claimed := (folder / LOCK_FILE).exists()):
-        require_unused()
+    require_unused(folder, holding)
+    was_claimed = (folder / LOCK_FILE).exists()
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -40,7 +31,7 @@ def claimed(folder: Path, *, holding: str = "") -> Iterator[None]:
     except Timeout as error:
         raise InputError(f"{folder}: another command is writing to it") from error
     with lock:
-        require_unused()
+        require_unused(folder, holding, locked=True)
         _clear_leftovers(folder)
         succeeded = False
         try:
@@ -53,6 +44,21 @@ def claimed(folder: Path, *, holding: str = "") -> Iterator[None]:
                 with suppress(OSError):  # It is not empty.
                     for path in made:
                         path.rmdir()
+
+
+def require_unused(folder: Path, holding: str = "", locked: bool = False) -> None:
+    """Until we have `locked` it, a folder with a lock file passes: it may be another's to report."""
+    if not folder.exists() or (not locked and (folder / LOCK_FILE).exists()):
+        return
+    if not (is_unused(folder) or (holding and (folder / holding).is_file())):
+        raise InputError(
+            f"{folder}: already exists and is not an empty folder; choose another --out"
+        )
+
+
+def require_manifest(folder: Path, kind: str) -> None:
+    if not (folder / f"{kind}.json").is_file():
+        raise InputError(f"{folder}: is not a {kind} folder (it has no {kind}.json)")
 
 
 def is_unused(folder: Path) -> bool:
@@ -75,12 +81,12 @@ def staged(folder: Path, last: str = "") -> Iterator[Path]:
             path.rename(folder / path.name)
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Replace `path` in one step: a reader sees the old content or all of the new."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from tcd_fast.errors import InputError
-from tcd_fast.store.folders import write_whole
+from tcd_fast.store.folders import require_manifest, write_whole
 
 
 @contextmanager
@@ -48,8 +48,7 @@ class Manifest(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = cls.path(folder)
-        if not path.is_file():
-            raise InputError(f"{folder}: is not a {cls.KIND} folder (it has no {path.name})")
+        require_manifest(folder, cls.KIND)
         with reading_stored(path):
             fields = json.loads(path.read_bytes())
             if fields["format_version"] not in range(1, cls.FORMAT + 1):

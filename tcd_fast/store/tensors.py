@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from safetensors import safe_open
@@ -12,8 +11,6 @@ from torch import Tensor, nn
 
 from tcd_fast.store.folders import write_whole
 from tcd_fast.store.manifest import reading_stored
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -35,7 +32,7 @@ def stored_checksum(path: Path) -> str:
         return file.metadata()["sha256"]
 
 
-def load_weights(
+def load_weights[Module: nn.Module](
     module: Module,
     path: Path,
     migrate: Callable[[dict[str, Tensor]], dict[str, Tensor]] = lambda stored: stored,

@@ -5,7 +5,7 @@ Scans have independent noise, so the best forecast of the others is the anatomy 
 decline to level 1.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from tcd_fast.cohort.history import History
 from tcd_fast.cohort.readings import Readings
 from tcd_fast.formats import grid
 from tcd_fast.imaging.levels import Leveller, measure_levels
-from tcd_fast.model.anatomy import OUTPUT_UNIT, coarsened
+from tcd_fast.model.anatomy import COARSE_PLANE, OUTPUT_UNIT, SCAN_SLICES, coarsened
 from tcd_fast.model.two_level import TwoLevelModel
 
 MAX_EXAMPLES = 6  # Of one patient, so that those with many scans do not outweigh the others.
@@ -27,23 +27,25 @@ class Examples:
     def __init__(
         self, model: TwoLevelModel, patients: Sequence[History], readings: Sequence[Readings]
     ) -> None:
-        rows = []
+        count = sum(len(_choices(len(patient))) for patient in patients)
+        shape = count, SCAN_SLICES + 2 * grid.SLICES, *COARSE_PLANE
+        images = model.levels.new_empty(shape, dtype=torch.float16)
+        rows: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self.deviations, self.targets = images[:, : -grid.SLICES], images[:, -grid.SLICES :]
         for patient, own in zip(patients, readings, strict=True):
             scans = model.levels.new_tensor(patient.scans)
             anchors, cores = model.anatomy.linear(scans), patient.cores
             level = Leveller(anchors.mean(0).cpu().numpy(), patient.regions)
             weights = coarsened(scans.new_tensor(patient.weights[None]))
-            for given in list(_choices(len(patient)))[:MAX_EXAMPLES]:
+            for given in _choices(len(patient)):
                 anchor = anchors[given].mean(0)
                 levels = measure_levels(anchor.cpu().numpy(), patient.regions)
                 others = scans.new_tensor(level(np.delete(cores, given, 0).mean(0), levels))
                 deviations = model.anatomy.deviations(scans[given].mean(0), anchor)
                 target = coarsened(others - anchor) / OUTPUT_UNIT
-                code = model.anatomy_code(own.noise[given])
-                rows.append((deviations.half(), target.half(), weights, code))
-        self.deviations, self.targets, self.weights, self.codes = map(
-            torch.stack, zip(*rows, strict=True)
-        )
+                self.deviations[len(rows)], self.targets[len(rows)] = deviations, target
+                rows.append((weights, model.anatomy_code(own.noise[given])))
+        self.weights, self.codes = map(torch.stack, zip(*rows, strict=True))
 
     def __len__(self) -> int:
         return len(self.targets) * grid.SLICES
@@ -71,9 +73,11 @@ class AnchorMisses:
         )
 
 
-def _choices(scans: int) -> Iterator[list[int]]:
+def _choices(scans: int) -> list[list[int]]:
     """Each scan alone, and the first two, three and so on."""
+    choices = []
     for last in range(scans):
-        yield [last]
+        choices.append([last])
         if 0 < last < scans - 1:
-            yield list(range(last + 1))
+            choices.append(list(range(last + 1)))
+    return choices[:MAX_EXAMPLES]

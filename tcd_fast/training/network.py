@@ -5,7 +5,6 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -23,8 +22,6 @@ from tcd_fast.training.stage import Validation
 
 VALIDATION_SHARE = 0.25  # The most slices that are validated for each one that is trained on.
 
-Model = TypeVar("Model", Anatomy, Forecaster)
-
 
 class Best(nn.Module):
     """The averaged weights with the lowest validation loss so far. It starts with the untrained."""
@@ -35,7 +32,7 @@ class Best(nn.Module):
         self.loss = nn.Buffer(weights.new_tensor(torch.inf))
 
 
-class NetworkStage(ABC, Generic[Model]):
+class NetworkStage[Model: (Anatomy, Forecaster)](ABC):
     """With a `capturer`, the whole step is one graph: the batch, both passes, AdamW and the EMA.
 
     A step's batch and noise depend on the seed and its number alone, so a run can resume.
@@ -57,7 +54,7 @@ class NetworkStage(ABC, Generic[Model]):
         ranks: Ranks,
         keep_best: bool,
     ) -> None:
-        ranks.copy_main(model)
+        ranks.copy_main(model.unet)
         self.model: Model = model
         self.average: Model = copy.deepcopy(model).requires_grad_(False)
         self.settings, self.total, self.capturer = settings, total, capturer

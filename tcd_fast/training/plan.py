@@ -61,7 +61,7 @@ def require_room(
     with torch.device("meta"):
         parts = UNet(config.unet, 1, 1), _first_network(config)
     weights = sum(4 * weight.numel() for part in parts for weight in part.parameters())
-    needed: float = WEIGHT_COPIES * weights + 2 * SCAN_BYTES * sum(map(len, patients))
+    needed: float = WEIGHT_COPIES * weights + SCAN_BYTES * sum(map(len, patients))
     require_memory(needed, "this model and cohort", "use --preset tiny, or smaller widths")
     slices = math.ceil(config.training.batch_size / ranks)
     if device.type != "cpu":

@@ -8,7 +8,7 @@ import pytest
 import tcd_fast
 from tcd_fast import InputError
 from tcd_fast.formats.tables import read_table, write_table
-from tcd_fast.imaging.regions import REGIONS
+from tcd_fast.imaging.names import REGIONS
 from tests.support.scans import as_nifti, on_a_scanner, saved, write_series
 
 ARCHIVED = ["DATSCAN_CAUDATE_L", "DATSCAN_CAUDATE_R", "DATSCAN_PUTAMEN_L", "DATSCAN_PUTAMEN_R"]

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from tcd_fast.forecast.requests import read_requests
+from tcd_fast.api.orders import read_order
 
 
 def read(folder, *lines):
     (folder / "t.csv").write_text("\n".join(lines))
-    return read_requests(folder / "t.csv", {}, ["age", "sex"])[0]
+    return read_order(batch=folder / "t.csv").patients.requests(["age", "sex"])[0]
 
 
 def test_dated_rows_are_a_history_whose_doses_count_from_each_row(tmp_path):

@@ -8,15 +8,8 @@ from scipy import ndimage
 
 import tcd_fast
 from tcd_fast.formats import grid
-from tcd_fast.imaging.regions import (
-    BOX,
-    MASKS_SHAPE,
-    OUTLINE,
-    REGIONS,
-    Regions,
-    asymmetry,
-    place_regions,
-)
+from tcd_fast.imaging.names import REGIONS
+from tcd_fast.imaging.regions import BOX, MASKS_SHAPE, OUTLINE, Regions, asymmetry, place_regions
 from tcd_fast.imaging.visit import load_visit
 from tests.support import phantoms
 

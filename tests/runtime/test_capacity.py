@@ -2,7 +2,7 @@ import resource
 
 import psutil
 
-from tcd_fast.runtime import capacity
+from tcd_fast.runtime import capacity, control_groups
 
 
 def test_a_limit_on_addresses_counts():
@@ -20,7 +20,7 @@ def test_a_limit_on_a_group_above_counts_and_ranks_share_it(tmp_path, monkeypatc
         (tmp_path / group / "memory.max").write_text(limit)
         (tmp_path / group / "memory.stat").write_text("anon 1000\nfile 3000\n")
     (tmp_path / "own").write_text("0::/job/step\n")
-    monkeypatch.setattr(capacity, "CGROUPS", tmp_path)
-    monkeypatch.setattr(capacity, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(control_groups, "CGROUPS", tmp_path)
+    monkeypatch.setattr(control_groups, "OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     assert capacity.free_memory() == 2000
