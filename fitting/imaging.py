@@ -66,9 +66,8 @@ def dopaminergic_uptake(rng: np.random.Generator, labels: Tensor, points: Tensor
     shares[1] *= sides ** rng.uniform(0, 1)
     # The loss runs from back to front and from the top down, most steeply in the putamen.
     slopes = np.repeat([slope * rng.uniform(0, 0.5) * (rng.random() < 0.6), slope, 0], 2)
-    striatal = np.unravel_index(
-        np.flatnonzero(labels.numpy() > Tissue.THALAMUS.value), labels.shape
-    )
+    places = np.flatnonzero(labels.numpy() > Tissue.THALAMUS.value)
+    striatal = tuple(map(torch.from_numpy, np.unravel_index(places, labels.shape)))
     region, (_, ahead, above) = (labels[striatal] - Tissue.CAUDATE_LEFT).int(), points[striatal].T
     along = (ahead - 8 - rng.uniform(-0.1, 0.5) * above).clamp(max=8)
     steepness = torch.tensor(slopes).float()[region] * along

@@ -28,3 +28,6 @@ def convolve_relu(
     *,
     stride: int,
 ) -> NDArray[np.float32]: ...
+def resample(
+    values: NDArray[np.float32], affine: np.ndarray, shape: tuple[int, ...], *, cubic: bool
+) -> NDArray[np.float32]: ...

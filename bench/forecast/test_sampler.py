@@ -14,72 +14,69 @@ from tcd_fast.forecast.solvers import SOLVERS
 from tcd_fast.model.config import PRESETS
 from tcd_fast.runtime.precision import relative_error
 
-CHECKED_STEPS = 2
-# Preset, patients, slices a patient, solver, steps timed.
+EXACT = f"{OURS}, float32"
+# A preset and its slices at once; then the solver and the steps of each run that is timed.
 if GPU:
-    CASES = [
-        ("paper", 1, 14, "ddim", 250),
-        ("paper", 1, 14, "dpmpp", 50),
-        ("paper", 4, 14, "ddim", 50),
-    ]
-    PEERS = [peer.EAGER, peer.CHANNELS_LAST, peer.COMPILED]
+    CASES = {("paper", 14): [("ddim", 250), ("dpmpp", 50)], ("paper", 56): [("ddim", 50)]}
+    IMPLEMENTATIONS = [OURS, *peer.PYTORCH]
 else:  # The wide model gets as many slices as the sampler runs at once.
-    CASES = [("paper", 1, 3, "ddim", 2), ("tiny", 1, 14, "ddim", 20), ("tiny", 32, 14, "ddim", 2)]
-    PEERS = [peer.EAGER, peer.COMPILED, *runtimes.RUNTIMES]
+    CASES = {("paper", 3): [("ddim", 1)], ("base", 14): [("dpmpp", 4), ("ddim", 250)]}
+    IMPLEMENTATIONS = [OURS, EXACT, *peer.PYTORCH, *runtimes.RUNTIMES]
+# The most that one evaluation may be off by. 8 bits need only be recognisable.
+LIMITS = {OURS: 5e-3, EXACT: 1e-4, runtimes.EIGHT_BITS: 1}
+PEER_LIMIT = 0.1
 
 weights = functools.cache(lambda preset: random_model(PRESETS[preset]))
 
 
-@functools.cache
-def our_sampler(preset):
-    drawer = fast_drawer(random_model(PRESETS[preset]), DEVICE)
-    return lambda *inputs, steps, solver: drawer.sampler(*inputs, SOLVERS[solver](steps))
-
-
-@functools.cache
-def peer_sampler(preset, implementation, slices):
+@functools.lru_cache(1)
+def sampler(preset, slices, implementation):
+    """A function of the inputs, the steps and the solver."""
+    if implementation in (OURS, EXACT):
+        precision = "fast" if implementation == OURS else "float32"
+        ours = fast_drawer(random_model(PRESETS[preset]), DEVICE, precision=precision).sampler
+        return lambda *inputs, steps, solver: ours(*inputs, SOLVERS[solver](steps))
     if implementation in runtimes.RUNTIMES:
-        network = runtimes.exported(peer.Peer(weights(preset)), implementation, slices)
+        network = runtimes.exported(weights(preset), implementation, slices)
     else:
-        if implementation == peer.COMPILED:
+        if peer.PYTORCH[implementation].compiled:
             compiling.wait_for("sampling")
-        dtype = torch.bfloat16 if GPU else torch.float32
-        network = peer.for_sampling(weights(preset), implementation, dtype)
+        network = peer.for_sampling(weights(preset), implementation)
     return functools.partial(peer.sample, network)
 
 
 @functools.cache
 @torch.backends.cudnn.flags(enabled=True, benchmark=False)
 def exact_first_slice(preset):
+    """One step from zero SNR gives minus the network's output."""
     model = weights(preset)
     arguments = (tensor.double() for tensor in sampling_inputs(model, 1, 1))
-    return peer.sample(peer.Peer(model).to(DEVICE, torch.float64), *arguments, CHECKED_STEPS)
+    return peer.sample(peer.Peer(model).to(DEVICE, torch.float64), *arguments, 1)
 
 
 @pytest.mark.parametrize(
-    ("preset", "patients", "slices", "solver", "steps", "implementation"),
-    [case(*sizes, name, slow=sizes[1] > 1) for sizes in CASES for name in (OURS, *PEERS)],
+    ("preset", "slices", "implementation", "solver", "steps"),
+    [
+        case(*size, name, *run, slow=size[1] > 14 or (run[1] == 250 and not GPU))
+        for size, runs in CASES.items()
+        for name in IMPLEMENTATIONS
+        for run in runs
+    ],
 )
-def test_sampling(measure, preset, patients, slices, solver, steps, implementation):
-    """A GPU takes all the patients at once, and a CPU one after another."""
-    at_once, model = patients if GPU else 1, weights(preset)
-    noise, conditions, code = sampling_inputs(model, patients, slices)
-    splits = noise.split(at_once * slices), conditions.split(at_once * slices), code.split(at_once)
-    batches, ours = list(zip(*splits, strict=True)), implementation == OURS
-    solve = our_sampler(preset) if ours else peer_sampler(preset, implementation, slices)
-
-    checked = solve(*batches[0], steps=CHECKED_STEPS, solver="ddim")
-    error = relative_error(checked[:1], exact_first_slice(preset))
-    assert error < ((0.02 if ours else 0.1) if GPU else 1e-4)
-    flops = peer.flops_per_slice(model) * patients * slices * steps
-    figures = {"error": error, "flops": flops}
-    solve(*batches[0], steps=4, solver=solver)
-
-    def work():
-        for batch in batches:
-            solve(*batch, steps=steps, solver=solver)
-
-    profiled = GPU and steps == 250 and implementation in (OURS, peer.COMPILED)
-    split = functools.partial(solve, *batches[0], steps=10, solver=solver) if profiled else None
-    name = f"Sampling {preset}, {patients} × {slices} slices, {steps} {solver} steps"
-    measure(name, implementation, work, 3, warm=True, split=split, **figures)
+def test_sampling(measure, preset, slices, implementation, solver, steps):
+    model, patients = weights(preset), max(slices // 14, 1)
+    inputs = sampling_inputs(model, patients, slices // patients)
+    solve = functools.partial(sampler(preset, slices, implementation), *inputs)
+    error = relative_error(solve(steps=1, solver="ddim")[:1], exact_first_slice(preset))
+    assert error < LIMITS.get(implementation, PEER_LIMIT)
+    solve(steps=min(steps, 4), solver=solver)
+    measure(
+        f"Sampling {preset}, {slices} slices, {steps} of {solver}",
+        implementation,
+        functools.partial(solve, steps=steps, solver=solver),
+        31 if steps == 4 else 3,
+        warm=True,
+        split=functools.partial(solve, steps=10, solver=solver) if steps == 250 else None,
+        error=error,
+        flops=peer.flops_per_slice(model) * slices * steps,
+    )

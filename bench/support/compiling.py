@@ -58,7 +58,7 @@ if __name__ == "__main__":
     torch.backends.cudnn.benchmark = True
     model = random_model(PAPER)
     if sys.argv[1] == "sampling":
-        network = peer.for_sampling(model, peer.COMPILED, torch.bfloat16)
+        network = peer.for_sampling(model, peer.COMPILED)
         peer.sample(network, *sampling_inputs(model, 1, 14), 1)
     else:
         network = peer.Peer(model).to(DEVICE).run_as(peer.COMPILED)

@@ -1,6 +1,7 @@
 """The peer: diffusers' U-Net with our architecture and weights, and the usual loops round it."""
 
 import copy
+from typing import NamedTuple
 
 import torch
 import torch._inductor.config
@@ -14,8 +15,23 @@ from tcd_fast.runtime.precision import mixed_precision
 from tcd_kernels.roi_loss import roi_loss_reference
 from tests.support.diffusers_unet import as_diffusers, ddim_scheduler
 
-EAGER, CHANNELS_LAST = "diffusers eager", "diffusers eager, channels-last"
-COMPILED = "diffusers compiled"
+
+class Setting(NamedTuple):
+    bfloat16: bool
+    channels_last: bool
+    compiled: bool = False  # Under max-autotune, which includes CUDA Graphs.
+
+
+EAGER, COMPILED = "diffusers eager", "diffusers compiled"
+PYTORCH = {
+    EAGER: Setting(GPU, channels_last=False),
+    f"{EAGER}, channels-last": Setting(GPU, channels_last=True),
+    COMPILED: Setting(GPU, channels_last=True, compiled=True),
+}
+# On a processor without bfloat16, autocast emulates it and takes minutes a step.
+if not GPU and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    PYTORCH[f"{EAGER}, autocast"] = Setting(True, channels_last=True)
+    PYTORCH[f"{COMPILED}, autocast"] = Setting(True, channels_last=True, compiled=True)
 
 
 class Peer(torch.nn.Module):
@@ -24,6 +40,7 @@ class Peer(torch.nn.Module):
     def __init__(self, model):
         super().__init__()
         self.config, self.code_size = model.config, model.code_size
+        self.autocast = False
         self.unet = as_diffusers(model.unet, model.config.unet)
         self.condition = copy.deepcopy(model.unet.condition)
         self.levels = torch.nn.Buffer(model.levels.clone())
@@ -36,29 +53,25 @@ class Peer(torch.nn.Module):
         return F.pixel_shuffle(velocity, patch) if patch > 1 else velocity
 
     def run_as(self, implementation, freezing=False):
-        """At its best, it is channels-last under max-autotune, which includes CUDA Graphs.
-
-        `freezing` lets the compiler fold and pack the weights, for inference.
-        """
-        torch._inductor.config.freezing = freezing
-        if implementation != EAGER:
+        """`freezing` lets the compiler fold and pack the weights, for inference."""
+        torch._inductor.config.freezing, setting = freezing, PYTORCH[implementation]
+        self.autocast = setting.bfloat16 and not GPU
+        if setting.channels_last:
             self.to(memory_format=torch.channels_last)
-        if implementation == COMPILED:
+        if setting.compiled:
             self.compile(mode="max-autotune", dynamic=False)
         return self
 
+    def __call__(self, *inputs):
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.autocast):
+            return super().__call__(*inputs)
 
-def for_sampling(model, implementation, dtype):
+
+def for_sampling(model, implementation):
     """On a GPU the weights are cast, as diffusers' pipelines do. On a CPU autocast is usual."""
     network = Peer(model).to(DEVICE).eval()
-    network.unet.to(dtype if GPU else torch.float32)
-    network.run_as(implementation, freezing=True)
-
-    def run(*inputs):
-        with torch.autocast("cpu", torch.bfloat16, enabled=not GPU and dtype == torch.bfloat16):
-            return network(*inputs)
-
-    return run
+    network.unet.to(torch.bfloat16 if GPU else torch.float32)
+    return network.run_as(implementation, freezing=True)
 
 
 def flops_per_slice(model):

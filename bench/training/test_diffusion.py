@@ -58,7 +58,7 @@ def gradient_error(network, stem, inputs, exact):
     return error
 
 
-@pytest.mark.parametrize("implementation", [OURS, peer.EAGER, peer.CHANNELS_LAST, peer.COMPILED])
+@pytest.mark.parametrize("implementation", [OURS, *peer.PYTORCH])
 @pytest.mark.parametrize(("preset", "size"), CASES)
 def test_step(measure, preset, size, implementation):
     model = random_model(PRESETS[preset].updated({"training": {"batch_size": size}}))
@@ -82,8 +82,8 @@ def test_step(measure, preset, size, implementation):
         step = peer.training_step(network, inputs)
         # A replayed graph allocates nothing, so its peak cannot be read.
         uncaptured = None if GPU and implementation == peer.COMPILED else step
-    if not figures["error"] < (0.2 if GPU else 0.01):
-        assert implementation == peer.COMPILED
+    if not figures["error"] < (0.2 if GPU or "autocast" in implementation else 0.01):
+        assert peer.COMPILED in implementation
         implementation += " (wrong gradients)"  # The compiler's fault: shown, and still timed.
 
     def work():
@@ -93,5 +93,12 @@ def test_step(measure, preset, size, implementation):
     split = step if implementation in (OURS, peer.COMPILED) else None
     name = f"Training {preset}, batch {size}"
     measure(
-        name, implementation, work, 5, repeats=REPEATS, memory=uncaptured, split=split, **figures
+        name,
+        implementation,
+        work,
+        15 if preset == "tiny" else 5,
+        repeats=REPEATS,
+        memory=uncaptured,
+        split=split,
+        **figures,
     )

@@ -22,7 +22,8 @@ struct Avx2Floats {
         lanes == LANES ? _mm256_storeu_ps(to, from) : _mm256_maskstore_ps(to, first(lanes), from);
     }
     TCD_AVX2 static __m256i first(int lanes) {
-        return _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        return _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes),
+                                  _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
     }
 };
 

@@ -54,7 +54,8 @@ void multiply_rows(Work w, Index row) {
     for (; row + ROWS <= w.rows; row += ROWS) {
         typename Set::Integers sums[ROWS][WIDE] = {};
         const std::int16_t *a = w.a + row * w.depth, *b = w.panels;
-        for (Index end = std::min(w.fetched + share, PANELS * size); w.fetched < end; w.fetched += 32)
+        for (Index end = std::min(w.fetched + share, PANELS * size); w.fetched < end;
+             w.fetched += 32)
             __builtin_prefetch(reinterpret_cast<const void*>(next + 2 * w.fetched), 0, 2);
 #pragma GCC unroll 4
         for (Index k = 0; k < w.depth / 8 * 4; ++k, a += 2, b += 2 * PANEL) {

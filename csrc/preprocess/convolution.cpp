@@ -28,24 +28,34 @@ void sum_patches(Convolution layer, const float* padded, std::size_t row, std::s
             patches[v] = padded + corners[std::min(first + v, count - 1)];
         }
         for (int channel = 0; channel < layer.outputs; channel += kLanes) {
-            Vector sums[kVoxels][kParts] = {}, taps;
+            Vector sums[kVoxels][kParts] = {}, taps[kParts];
             const float* next = kernel + channel;
             for (int line = 0; line < 9; ++line) {
                 const std::size_t start = line / 3 * plane + line % 3 * row;
                 for (std::size_t i = start; i < start + 3 * layer.inputs; ++i) {
-                    for (int part = 0; part < kParts; ++part) {
-                        std::memcpy(&taps, next + part * kWidth, sizeof taps);
-                        for (int v = 0; v < kVoxels; ++v) sums[v][part] += patches[v][i] * taps;
+#pragma GCC unroll 4
+                    for (int part = 0; part < kParts; ++part)
+                        std::memcpy(&taps[part], next + part * kWidth, sizeof(Vector));
+#pragma GCC unroll 6
+                    for (int v = 0; v < kVoxels; ++v) {
+#pragma GCC unroll 4
+                        for (int part = 0; part < kParts; ++part)
+                            sums[v][part] += patches[v][i] * taps[part];
                     }
                     next += layer.outputs;
                 }
             }
-            float totals[kVoxels][kLanes];
-            std::memcpy(totals, sums, sizeof totals);
-            for (int v = 0; v < std::min(kVoxels, count - first); ++v) {
-                float* voxel = out + std::size_t(first + v) * layer.outputs + channel;
-                for (int lane = 0; lane < kLanes; ++lane) {
-                    voxel[lane] = std::max(totals[v][lane] + bias[channel + lane], 0.0f);
+#pragma GCC unroll 6
+            for (int v = 0; v < kVoxels; ++v) {
+                // Voxels past the end repeat the last one, and write it again.
+                float* voxel = out + std::size_t(std::min(first + v, count - 1)) * layer.outputs;
+#pragma GCC unroll 4
+                for (int part = 0; part < kParts; ++part) {
+                    Vector total;
+                    std::memcpy(&total, bias + channel + part * kWidth, sizeof total);
+                    total += sums[v][part];
+                    total = total < 0 ? Vector{} : total;
+                    std::memcpy(voxel + channel + part * kWidth, &total, sizeof total);
                 }
             }
         }

@@ -8,6 +8,7 @@
 
 #include "convolution.h"
 #include "preprocess.h"
+#include "resample.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -94,6 +95,25 @@ Array convolve_relu(const Array& image, const Array& kernel, const Array& bias, 
     return result;
 }
 
+Array resample(const Array& values,
+               const py::array_t<double, py::array::c_style | py::array::forcecast>& affine,
+               tcd::Shape shape, bool cubic) {
+    require(values.ndim() == 3 && values.size() > 0 && values.size() <= 1 << 26,
+            "values must have three axes and 1 to 2**26 voxels");
+    require(affine.ndim() == 2 && affine.shape(0) == 4 && affine.shape(1) == 4,
+            "affine must be 4×4");
+    auto extent = [&](int axis) { return static_cast<int>(values.shape(axis)); };
+    const tcd::Resampling job{
+        values.data(), {extent(0), extent(1), extent(2)}, shape, affine.data()};
+    Array result({shape[0], shape[1], shape[2]});
+    float* out = result.mutable_data();
+    {
+        py::gil_scoped_release release;
+        (cubic ? tcd::resample_cubic : tcd::resample_linear)(job, out);
+    }
+    return result;
+}
+
 // glibc hands freed activations back to the system, and faults their pages in again every step.
 void keep_freed_memory() {
 #ifdef __GLIBC__
@@ -105,9 +125,11 @@ void keep_freed_memory() {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
-    module.doc() = "Soft masking, ROI weights and a 3-D convolution. See tcd_fast.data.";
+    module.doc() =
+        "Soft masking, ROI weights, resampling and a 3-D convolution. See tcd_fast.imaging.";
     module.def("convolve_relu", &convolve_relu, "image"_a, "kernel"_a, "bias"_a, py::kw_only(),
                "stride"_a);
+    module.def("resample", &resample, "values"_a, "affine"_a, "shape"_a, py::kw_only(), "cubic"_a);
     module.def("keep_freed_memory", &keep_freed_memory);
     module.def("soft_mask", &soft_mask, "slab"_a, py::kw_only(), "sigma"_a, "threshold"_a,
                "feather"_a, "attenuation"_a, "threads"_a);

@@ -57,6 +57,6 @@ def direct_conv(
     from tcd_kernels.triton.direct import convolve
     from tcd_kernels.triton.tiling import channels_last
 
-    inputs = channels_last(x), packed, list(blocks), channels_last(skip)
+    inputs = channels_last(x), packed.contiguous(), list(blocks), channels_last(skip)
     out, moments = convolve(*inputs, bias, channels_last(residual), measure)
     return Features(out, moments if measure else None)

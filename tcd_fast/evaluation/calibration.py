@@ -35,7 +35,7 @@ def calibrate(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Calibration:
     misses, sums = _first_misses(Predictor(drawer, Calibration(), trust), validation, on_progress)
-    if not np.isfinite(misses).all() or not np.isfinite(sums).all():
+    if not np.isfinite(np.array(misses)).all() or not np.isfinite(sums).all():
         raise InputError("the model's forecasts are not finite, so it cannot be calibrated")
     (voxels, uptake, squares), model = sums[:, sums[0] > 0], drawer.model
     two_levels = isinstance(model, TwoLevelModel)

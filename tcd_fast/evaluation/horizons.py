@@ -112,7 +112,7 @@ def score_visits(
                     for name, miss in misses.items()
                 },
                 crps={
-                    name: crps(own, truth)[FOUR].mean()
+                    name: float(crps(own, truth)[FOUR].mean())
                     for name, own in draws.items()
                     if own is not None
                 },

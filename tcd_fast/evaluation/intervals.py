@@ -47,7 +47,7 @@ def ratio(values: Matrix, reference: Matrix, rivals: int = 1) -> Estimate:
     tie is called a win 5% of the time at most, however the errors are distributed. The best of
     several `rivals` is partly lucky, so a loss to it takes more evidence (Bonferroni).
     """
-    count, estimate = len(values), Estimate(value=values.sum() / reference.sum())
+    count, estimate = len(values), Estimate(value=float(values.sum() / reference.sum()))
     if count >= MIN_PATIENTS and (reference > 0).all():
         subsets = _subsets(count)
         ratios = np.sort(subsets @ values / (subsets @ reference))

@@ -100,7 +100,10 @@ class Metrics(BaseModel):
 def patient_metrics(scores: Scores, method: str) -> dict[str, float]:
     errors = np.abs(scores.ratios[method] - scores.true_ratios)
     images = dict(zip(IMAGE_METRICS, scores.images[method].mean(1).tolist(), strict=True))
-    return images | {"sbr_error": errors[: len(REGIONS)].mean(), "striatum_error": errors[-1]}
+    return images | {
+        "sbr_error": float(errors[: len(REGIONS)].mean()),
+        "striatum_error": errors[-1],
+    }
 
 
 def summarise(

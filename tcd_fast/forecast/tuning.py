@@ -17,7 +17,16 @@ import torch
 from pydantic import BaseModel
 
 from tcd_fast.formats import grid
-from tcd_fast.model.convolutions import PYTORCH, WINOGRAD, Conv, Head, Method, Shortcut, Stem
+from tcd_fast.model.convolutions import (
+    PYTORCH,
+    TENSOR_CORE_CHANNELS,
+    WINOGRAD,
+    Conv,
+    Head,
+    Method,
+    Shortcut,
+    Stem,
+)
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.runtime.graphs import replay_seconds
 from tcd_fast.runtime.precision import relative_error
@@ -113,7 +122,11 @@ def methods_for(layer: Conv, device: torch.device) -> list[Method]:
         return methods
     if not isinstance(layer, Stem | Head | Shortcut):
         methods.append(WINOGRAD)
-    if device.type != "cuda" or torch.cuda.get_device_capability(device) >= DESCRIPTORS:
+    sources = layer.parts if isinstance(layer, Shortcut) else [layer.in_channels]
+    aligned = isinstance(layer, Stem) or not any(count % TENSOR_CORE_CHANNELS for count in sources)
+    if aligned and (
+        device.type != "cuda" or torch.cuda.get_device_capability(device) >= DESCRIPTORS
+    ):
         methods += [NARROW_DIRECT] if isinstance(layer, Head) else DIRECT
     return methods
 

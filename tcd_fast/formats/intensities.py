@@ -122,11 +122,11 @@ def _offset(sample: Image, around: Surroundings) -> float:
 
 def tissue_level(values: np.ndarray) -> float:
     """The uptake of typical tissue, however much air or few hot spots the image holds."""
-    held = values[values > 0]
+    held = np.sort(values[values > 0])  # One sort is quicker than selecting several times.
     if not held.size:
         return 1.0
-    held = np.minimum(held, np.percentile(held, 99))
-    floor = held.mean()
-    for _ in range(3):
-        floor = held[held >= floor / 2].mean()
-    return float(np.median(held[held >= floor / 2]))
+    place, share = divmod(0.99 * (held.size - 1), 1)
+    tissue = held = np.minimum(held, np.quantile(held[int(place) :][:2], share))
+    for _ in range(4):
+        tissue = held[held.searchsorted(tissue.mean() / 2) :]
+    return float(tissue[(len(tissue) - 1) // 2 : len(tissue) // 2 + 1].mean())

@@ -122,6 +122,8 @@ def _bends() -> Matrix:
 def _noise_ratio(first: Head, later: Head) -> float:
     """The grain that the scans share is anatomy, and is left out."""
     before, after = (grain(head, first.seen & later.seen) for head in (first, later))
-    shared = max(np.mean(before * after), 0)
-    own = [max(np.mean(np.square(part)) - shared, 0) + LEAST_GRAIN**2 for part in (before, after)]
+    shared = max(float(np.mean(before * after)), 0)
+    own = [
+        max(float(np.square(part).mean()) - shared, 0) + LEAST_GRAIN**2 for part in (before, after)
+    ]
     return float(np.sqrt(own[1] / own[0]))

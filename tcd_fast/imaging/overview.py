@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy import ndimage
 
+from tcd_fast import _native
 from tcd_fast.errors import InputError
 from tcd_fast.formats import grid
 from tcd_fast.formats.grid import Image, Matrix
@@ -42,9 +42,7 @@ class Overview:
     def sample(self, box: Box, to_scan: Matrix) -> Image:
         """On `box`, given the affine from MNI space to the scan's. Zero where out of view."""
         to_voxels = np.linalg.solve(self.affine, to_scan @ box.affine)
-        return ndimage.affine_transform(
-            self.values, to_voxels, output_shape=box.shape, order=1, mode="grid-constant"
-        )
+        return _native.resample(self.values, to_voxels, box.shape, cubic=False)
 
     def middle(self, up: Matrix) -> Matrix:
         """The centre of the tissue within a head's height of its top, in the scan's millimetres."""

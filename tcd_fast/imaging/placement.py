@@ -15,6 +15,7 @@ from scipy.special import expit
 
 from tcd_fast.errors import InputError
 from tcd_fast.formats.grid import Image, Matrix
+from tcd_fast.formats.intensities import tissue_level
 from tcd_fast.formats.scan import Scan
 from tcd_fast.imaging.network import run_network
 from tcd_fast.imaging.overview import Overview
@@ -117,7 +118,8 @@ def _look(view: Image) -> tuple[Matrix, Matrix, Judgement]:
 
     The view's mirror image has an equal say, so that neither side is favoured.
     """
-    inputs = [view_inputs(image) for image in (view, view[..., ::-1])]
+    level = tissue_level(view)
+    inputs = [view_inputs(image, level) for image in (view, view[..., ::-1])]
     (own, whole), (mirrored, mirrored_whole) = (run_network("placement", x) for x in inputs)
     voxels = (own + mirrored[:, :, ::-1] @ MIRROR).reshape(-1, 4) / 2
     said, weights = POINTS + SHIFT_UNIT_MM * voxels[:, :3], expit(voxels[:, 3]) + 1e-4

@@ -22,5 +22,7 @@ class Judgement(NamedTuple):
     log_central_gain: float  # Log of the sensitivity at the striatum over that at the cortex.
 
 
-def view_inputs(view: Image) -> Image:
-    return with_positions(blocks(np.log1p((view / tissue_level(view)).clip(0, MAX_UPTAKE))))
+def view_inputs(view: Image, level: float | None = None) -> Image:
+    """`level` is its `tissue_level`, if that is known."""
+    uptake = view / (level or tissue_level(view))
+    return with_positions(blocks(np.log1p(uptake.clip(0, MAX_UPTAKE))))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy import ndimage
 
+from tcd_fast import _native
 from tcd_fast.errors import InputError, naming
 from tcd_fast.formats import grid
 from tcd_fast.formats.acquisition import Acquisition
@@ -109,17 +109,16 @@ def _cut_slab(scan: Scan, head: Head) -> tuple[Image, list[str]]:
     if (peak := slab[BOX].max()) > MAX_RATIO:
         raise InputError(f"has a spot near the striatum at over {MAX_RATIO} times its reference")
     # A marker or a gland would otherwise set the model's and the pictures' range.
-    return soft_mask(slab.clip(-1, max(peak, 2))), [] if whole.all() else [close]
+    return soft_mask(slab.clip(-1, max(float(peak), 2))), [] if whole.all() else [close]
 
 
 def _resample(values: Image, to_voxels: Matrix) -> Image:
     """Cubic splines, since linear interpolation would smooth away peaks and the scan's noise."""
     box = apply_affine(to_voxels, grid.corners(SLAB.shape)).astype(int)
     first = (box.min(0) - SPLINE_MARGIN).clip(0, np.array(values.shape) - 1)
-    return ndimage.affine_transform(
+    return _native.resample(
         values[tuple(map(slice, first, np.maximum(box.max(0), 0) + SPLINE_MARGIN + 1))],
         grid.translation(-first) @ to_voxels,
-        output_shape=SLAB.shape,
-        order=3,
-        mode="nearest",
+        SLAB.shape,
+        cubic=True,
     )

@@ -43,7 +43,9 @@ class CovariateCoding(BaseModel):
                 if len(numbers) >= FEWEST and np.ptp(numbers):
                     columns[None] = numbers
             coding.columns += [
-                Column(name=name, group=group, mean=column.mean(), spread=column.std())
+                Column(
+                    name=name, group=group, mean=float(column.mean()), spread=float(column.std())
+                )
                 for group, column in columns.items()
             ]
         return coding

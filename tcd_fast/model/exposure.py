@@ -38,7 +38,7 @@ class UsualDoses(BaseModel):
     @classmethod
     def of(cls, patients: Sequence[Readings]) -> Self:
         doses = np.ma.masked_invalid(np.array([patient.doses for patient in patients]))
-        counted = np.flatnonzero(doses.count(0) >= min(FEWEST, doses.count(0).max()))
+        counted = np.flatnonzero(doses.count(0) >= min(FEWEST, int(doses.count(0).max())))
         course = np.interp(np.arange(COURSE_MONTHS), counted, doses.mean(0).filled(0)[counted])
         excess = doses - course
         steps = (excess[:, 6:] - excess[:, :-6]).compressed()
@@ -58,7 +58,7 @@ class UsualDoses(BaseModel):
 
     def flags(self, doses: Matrix, month: int) -> list[str]:
         """Where `exposure` holds the doses before a scan at that month to the training range."""
-        weights, flags = _averaging(np.array([month]))[0], []
+        weights, flags = _averaging(np.array([month], float))[0], []
         labels = "mean dose", f"dose of the last {RECENT_MONTHS} months"
         for label, window, *ends in zip(labels, weights, self.lowest, self.highest, strict=True):
             own, low, high = window @ self._usual() + DOSE_UNIT * np.array(

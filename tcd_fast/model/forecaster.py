@@ -32,7 +32,7 @@ class Forecaster(nn.Module, ABC):
     def place(self, device: torch.device) -> Self:
         """Move to `device`, with the convolutions in channels-last memory."""
         for unet in self.to(device).unets():
-            unet.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            unet.to(memory_format=torch.channels_last)
         return self
 
     def forward(self, noisy: Tensor, timesteps: Tensor, conditions: Tensor, code: Tensor) -> Tensor:

@@ -148,7 +148,7 @@ class Outlook:
     def draw(self, rng: np.random.Generator) -> Matrix:
         """(H, LEVELS): one trajectory, as scans would show it."""
         noise = self.noise @ rng.standard_normal((*self.mean.shape, 1))
-        causes = self.effects @ rng.standard_normal(self.effects.shape[-1])
+        causes = self.effects @ rng.standard_normal(int(self.effects.shape[-1]))
         return to_ratios(self.mean + causes + noise[..., 0])
 
 

@@ -50,7 +50,7 @@ def frozen_dtype(device: torch.device, precision: str) -> torch.dtype:
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """cuDNN otherwise rounds float32 to 11 bits."""
-    convolutions = torch.backends.cudnn.conv
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
         yield

@@ -53,5 +53,5 @@ def _levodopa_steps(
     doses.append(doses[0] + rng.choice([100, 150]))
     while (change := starts[-1] + int(rng.integers(6, 20))) < start + COURSE_MONTHS:
         starts.append(change)
-        doses.append(max(doses[-1] + rng.choice([-200, 100, 150, 200]), 100))
+        doses.append(np.maximum(doses[-1] + rng.choice([-200, 100, 150, 200]), 100))
     return starts, [float(round(need * dose)) for dose in doses]

@@ -47,7 +47,7 @@ def claimed(folder: Path, *, holding: str = "") -> Iterator[None]:
 
 
 def require_unused(folder: Path, holding: str = "", locked: bool = False) -> None:
-    """Until we have `locked` it, a folder with a lock file passes: it may be another's to report."""
+    """Until we have `locked` it, a folder with a lock file passes, since it may be in use."""
     if not folder.exists() or (not locked and (folder / LOCK_FILE).exists()):
         return
     if not (is_unused(folder) or (holding and (folder / holding).is_file())):

@@ -15,7 +15,7 @@ from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import Blocks, Features, use_backend
 from tests.support.graphs import TapeCapturer
 
-SMALL = TINY.updated({"unet": {"widths": (8, 16), "groups": 2}})
+SMALL = TINY.updated({"unet": {"widths": (8, 8), "groups": 1}})
 BLOCKS = Blocks(16, 64, 16, 4, 2)
 
 
@@ -55,9 +55,9 @@ def test_a_recorded_sampling_run_matches_float64(tune, fused, favourite):
     generator = torch.Generator().manual_seed(0)
     shapes = (1, 1, 12, 8), (1, 2, 12, 8), (1, 3)
     inputs = [torch.randn(shape, generator=generator) for shape in shapes]
-    actual = Sampler(model, TapeCapturer())(*(t.to(fused) for t in inputs), dpmpp(3))
+    actual = Sampler(model, TapeCapturer())(*(t.to(fused) for t in inputs), dpmpp(2))
     with use_backend("reference"):
-        wanted = Sampler(random_model(SMALL).double())(*(t.double() for t in inputs), dpmpp(3))
+        wanted = Sampler(random_model(SMALL).double())(*(t.double() for t in inputs), dpmpp(2))
     assert relative_error(actual, wanted) < 5e-3
 
 

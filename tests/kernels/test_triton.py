@@ -12,6 +12,7 @@ COMMAND = [sys.executable, "-m", "tests.support.compile_kernels"]
 MERGES = {"forward_merge", "backward_merge"}  # A few values a channel.
 STORING = {"forward_apply", "backward_apply", "_gradient", "_update"}
 STREAMING = STORING | {"add_and_measure", "backward_partials", "_partial_sums"}
+TRANSFORMS = {"input_transform", "output_transform"}  # A thread takes two channels of a tile.
 WIDE = {".v4.b32", ".v2.b64"}
 
 
@@ -34,11 +35,15 @@ def compilations(tmp_path_factory):
 def test_no_spills_and_128_bit_accesses_at_the_papers_shapes(compilations, target):
     kernels = json.loads(compilations[target].communicate()[0])
     assert compilations[target].returncode == 0
-    assert {kernel["name"] for kernel in kernels} == STREAMING | MERGES
+    names = STREAMING | MERGES | TRANSFORMS | ({"direct"} if target == 90 else set())
+    assert {kernel["name"] for kernel in kernels} == names
     for kernel in kernels:
         assert kernel["spilled"] == 0, kernel
-        assert kernel["registers"] <= 128, kernel
-        assert kernel["shared"] <= 48 * 1024, kernel
+        product = kernel["name"] == "direct"
+        assert kernel["registers"] <= (255 if product else 128), kernel
+        assert kernel["shared"] <= (227 if product else 48) * 1024, kernel
+        if kernel["name"] in TRANSFORMS:
+            assert ".b16" not in kernel["loads"] + kernel["stores"], kernel
         if kernel["name"] in STREAMING:
             assert WIDE & set(kernel["loads"]), kernel
             assert not {".b16", ".v2.b32"} & set(kernel["loads"]), kernel

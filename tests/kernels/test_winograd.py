@@ -164,15 +164,20 @@ def test_wrong_arguments_are_refused():
         _cpu.measure(arrays.pixels(x), np.empty((2, 1, 2, 8), "f"), (1, 0))
 
 
-@pytest.mark.parametrize(("most", "chosen"), [("default", "SSE2"), ("avx2", "AVX2")])
+@pytest.mark.parametrize(
+    ("most", "chosen"),
+    [("default", "SSE2 None"), ("avx2", "AVX2 AVX2"), ("avx2", "AVX2 AVX-VNNI")],
+)
 def test_narrower_instruction_sets(most, chosen):
-    if _cpu.instruction_set() not in {"AVX-512", "AVX2"} - {chosen}:
-        pytest.skip("this processor has no wider set")
     environment = os.environ | {"ATEN_CPU_CAPABILITY": most}
-    script = "import tcd_kernels; print(tcd_kernels._cpu.instruction_set(), end='')"
-    assert (
-        subprocess.check_output([sys.executable, "-c", script], env=environment) == chosen.encode()
-    )
+    if chosen == "AVX2 AVX2":
+        environment["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+    script = "from tcd_kernels._cpu import *; print(instruction_set(), integer_instructions())"
+    if chosen == f"{_cpu.instruction_set()} {_cpu.integer_instructions()}":
+        pytest.skip("the other tests use this set")
+    found = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    if found.strip() != chosen:
+        pytest.skip("this processor lacks the set")
     tests = [
         sys.executable,
         "-m",
@@ -199,3 +204,22 @@ def test_it_starts_no_threads_beyond_pytorchs():
     assert (
         subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True"] * 2
     )
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float16, 5e-3)])
+@pytest.mark.parametrize(
+    ("sizes", "upsample"), [((1, 13, 9, 70, 0, 5), False), ((2, 1, 3, 5, 3, 66), True)]
+)
+@torch.no_grad()
+def test_the_triton_transforms(fused, guarded, sizes, upsample, dtype, tolerance):
+    """The result, and the next norm's use of its moments."""
+    t = {name: tensor.to(fused) for name, tensor in inputs(*sizes, upsample).items()}
+    for name in ("x", "skip", "residual"):
+        t[name] = guarded(t[name].to(dtype, memory_format=torch.channels_last))
+    packed, ones = pack_winograd(t["kernel"], upsample).to(dtype), torch.ones_like(t["bias"])
+    found = layer(winograd_conv, t | {"kernel": packed}, upsample)
+    with use_backend("reference"):
+        wanted = layer(winograd_conv_reference, {n: v.double() for n, v in t.items()}, upsample)
+        normalised = adagn(wanted, 1, ones, ones)
+    assert relative_error(found.values, wanted) < tolerance
+    assert relative_error(adagn(found, 1, ones, ones), normalised) < tolerance

@@ -7,6 +7,7 @@ from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.model.config import PAPER, TINY, UNetConfig
 from tcd_fast.model.unet import UNet
 from tcd_fast.runtime.precision import relative_error
+from tcd_kernels import integers_suit
 from tests.support.diffusers_unet import as_diffusers
 
 
@@ -43,12 +44,15 @@ def test_the_papers_size():
     assert sum(isinstance(module, torch.nn.GroupNorm) for module in unet.modules()) == 45
 
 
-def test_the_full_width_network_on_a_cpu_is_within_1e_4_of_float64():
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.int16, 5e-3)])
+def test_the_full_width_network_on_a_cpu_is_close_to_float64(dtype, tolerance):
     unet, generator = random_model(PAPER).unet, torch.Generator().manual_seed(0)
     images = torch.randn(1, 2, 40, 24, generator=generator)
     with torch.no_grad():
         modulation = unet.modulate(torch.tensor([500]), torch.randn(1, 128, generator=generator))
         exact = copy.deepcopy(unet).double()(images.double(), modulation.double())
-        unet.freeze(torch.float32)
+        unet.freeze(dtype)
+        stored = dtype if integers_suit(512, 512) else torch.float32
         assert unet.middle[0].conv1.frozen_as == "Winograd"
-        assert relative_error(unet(images, modulation), exact) < 1e-4
+        assert unet.middle[0].conv1.weight.dtype == unet.up[0].shortcut.weight.dtype == stored
+        assert relative_error(unet(images, modulation), exact) < tolerance

@@ -15,7 +15,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tcd_fast.forecast.sampler import Step
+from tcd_fast.forecast.tuning import DESCRIPTORS, DIRECT, methods_for
 from tcd_fast.model.config import PAPER, TINY
+from tcd_fast.model.convolutions import WINOGRAD, Conv
 from tcd_fast.model.run import new_model
 from tcd_kernels import adagn, roi_loss, use_backend
 from tests.support.launches import Launching
@@ -39,13 +41,16 @@ def compile_only(kernel, grid, args, kwargs):
     compiled[binary.hash] = binary
 
 
-def launch_model(config, dtype, training):
+def launch_model(config, dtype, training, choose=lambda methods: methods[0]):
     """One real pass on the meta device, so that each kernel gets the arguments of a GPU run."""
     with torch.device("meta"):
         model = new_model(config).place("meta")
         image = torch.empty(2, 1, *config.canvas)
         conditions = image.expand(-1, model.coding.plane_count, -1, -1)
-        model.unet.freeze(dtype)
+        for layer in model.unet.modules():
+            if isinstance(layer, Conv):
+                with use_backend("triton"):
+                    layer.freeze(dtype, choose(methods_for(layer, image.device)))
         modulation = torch.empty(2, model.unet.modulation.out_features)
         with use_backend("triton"), Launching(compile_only), torch.set_grad_enabled(training):
             if training:
@@ -86,5 +91,13 @@ if __name__ == "__main__":
     triton.runtime.driver.set_active(Driver())
     launch_model(PAPER, torch.float16, training=False)
     launch_model(PAPER, torch.bfloat16, training=True)
+    launch_model(
+        PAPER, torch.float16, False, lambda ways: WINOGRAD if WINOGRAD in ways else ways[0]
+    )
+    if (int(sys.argv[1]) // 10, 0) >= DESCRIPTORS:
+        for blocks in DIRECT:
+            launch_model(
+                PAPER, torch.float16, False, lambda ways, b=blocks: b if b in ways else ways[-1]
+            )
     print(json.dumps([describe(binary) for binary in compiled.values()]))
     launch_odd()

@@ -8,6 +8,8 @@ import torch
 from tcd_fast.cohort.stored import Cohort
 from tcd_fast.runtime.ranks import joined
 from tcd_fast.store.tensors import save_tensors
+from tcd_kernels import use_backend
+from tests.support.graphs import TapeCapturer
 from tests.support.models import STAGES, stage_of
 
 CPU = torch.device("cpu")
@@ -23,6 +25,12 @@ def gradients(cohort, ranks):
             stage.step(step)
         found[f"{name} loss"] = stage.backward()
         found[name] = torch.cat([p.grad.flatten() for p in stage.model.unet.parameters()])
+    with use_backend("reference"):  # The C++ kernels are not PyTorch ops, so no tape holds them.
+        changes = {"training": {"batch_size": 3}}
+        stage = stage_of(
+            STAGES[2], cohort.patients[:4], changes, CPU, 10, ranks=ranks, capturer=TapeCapturer()
+        )
+        found["recorded steps"] = torch.stack([stage.step(step) for step in range(4)])
     return found
 
 

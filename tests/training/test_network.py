@@ -127,3 +127,19 @@ def test_a_quarter_of_the_timesteps_are_at_zero_snr(trainer):
     assert (drawn == 999).float().mean() == pytest.approx(0.25, abs=0.01)
     assert drawn[drawn < 999].float().mean() == pytest.approx(499, abs=5)
     assert drawn.min() == 0
+
+
+@pytest.mark.gpu
+def test_a_gpu_without_bfloat16_trains_in_float16(cohort):
+    wanted = trained(cohort, torch.device("cuda"), Capturer(), 8)
+    with mock.patch("tcd_fast.runtime.precision.training_dtype", return_value=torch.float16):
+        found = trained(cohort, torch.device("cuda"), Capturer(), 8)
+    losses, *changes = (relative_error(*pair) for pair in zip(found, wanted, strict=True))
+    assert losses < 0.01 and max(changes) < 0.3
+
+
+@use_backend("reference")
+def test_a_scaled_loss_takes_the_same_recorded_steps(cohort):
+    wanted = trained(cohort, CPU, None, 3)
+    with mock.patch("tcd_fast.training.network.loss_scaler", lambda _: torch.amp.GradScaler("cpu")):
+        torch.testing.assert_close(trained(cohort, CPU, TapeCapturer(), 3), wanted)

@@ -134,9 +134,13 @@ def convolve(
     def operands(source: Tensor, weights: Tensor) -> tuple[TensorDescriptor, TensorDescriptor]:
         depth = min(blocks.depth, max(triton.next_power_of_2(source.shape[1]), 16))
         pixels = [1, rows, BLOCK_W, depth]
+        # PyTorch's own strides may be anything along an axis of length one.
+        samples, channels, height, width = source.shape
+        strides = [height * width * channels, width * channels, channels, 1]
+        rows_apart = [packed.shape[1] * packed.shape[2], packed.shape[2], 1]
         return (
-            TensorDescriptor.from_tensor(source.permute(0, 2, 3, 1), pixels),
-            TensorDescriptor.from_tensor(weights, [1, blocks.outputs, depth]),
+            TensorDescriptor(source, [samples, height, width, channels], strides, pixels),
+            TensorDescriptor(weights, list(weights.shape), rows_apart, [1, blocks.outputs, depth]),
         )
 
     first, rows = x.shape[1], blocks.pixels // BLOCK_W
