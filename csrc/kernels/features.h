@@ -48,25 +48,45 @@ struct Pair {
     }
 };
 
-// 1 / (1 + exp(-z)) to within 2e-7, in operations that vectorise. NaN stays NaN in z * sigmoid(z).
-inline float sigmoid(float z) {
-    float t = -1.44269504f * z;
-    t = t > -60.f ? t : -60.f;
-    t = t < 128.f ? t : 128.f;             // The power is then infinite, and the result zero.
-    const float shifted = t + 12582912.f;  // 1.5 * 2^23: the low bits now hold round(t).
-    const float f = t - (shifted - 12582912.f);
-    std::uint32_t bits;
-    std::memcpy(&bits, &shifted, sizeof bits);
-    bits = (bits + 127) << 23;
-    float power;
-    std::memcpy(&power, &bits, sizeof power);
-    // 2^f on [-1/2, 1/2], interpolated at Chebyshev nodes.
-    const float low = 1.00000008f + f * (0.693147188f + f * 0.240221075f);
-    const float high = 0.0555035711f + f * (0.00967603192f + f * 0.00133908634f);
-    return 1.f / (1.f + power * (low + f * f * f * high));
+template <typename To, typename From>
+To same_bits(From from) {
+    To to;
+    std::memcpy(&to, &from, sizeof to);
+    return to;
 }
 
+// log2(exp(-z)), held within 120 of zero by its bits. Comparing floats would compile to blends.
+inline float sigmoid_exponent(float z) {
+    const auto bits = same_bits<std::uint32_t>(-1.44269504f * z);
+    const std::uint32_t size = bits & 0x7fffffff, most = same_bits<std::uint32_t>(120.f);
+    return same_bits<float>((size < most ? size : most) | (bits & 0x80000000));
+}
+
+// To within 2e-7, in operations that vectorise.
+inline float power_of_two(float t) {
+    const float shifted = t + 12582912.f;  // 1.5 * 2^23: the low bits now hold round(t).
+    const float f = t - (shifted - 12582912.f), square = f * f;
+    const float whole = same_bits<float>((same_bits<std::uint32_t>(shifted) + 127) << 23);
+    // 2^f on [-1/2, 1/2], interpolated at Chebyshev nodes.
+    const float low = 1.00000008f + f * 0.693147188f, middle = 0.240221075f + f * 0.0555035711f;
+    return whole * (low + square * (middle + square * (0.00967603192f + f * 0.00133908634f)));
+}
+
+// NaN stays NaN in z * sigmoid(z).
+inline float sigmoid(float z) { return 1.f / (1.f + power_of_two(sigmoid_exponent(z))); }
+
 inline float silu(float z) { return z * sigmoid(z); }
+
+// `silu` in place. Three short loops overlap better in a core than one long chain of steps.
+inline void silu_all(float* z, Index count) {
+    alignas(64) float held[512];
+    for (; count > 0; z += 512, count -= 512) {
+        const int some = std::min<Index>(count, 512);
+        for (int i = 0; i < some; ++i) held[i] = sigmoid_exponent(z[i]);
+        for (int i = 0; i < some; ++i) held[i] = power_of_two(held[i]);
+        for (int i = 0; i < some; ++i) z[i] /= 1.f + held[i];
+    }
+}
 
 // Each channel's mean over `count` pixels, then its sum of squared deviations:
 // moments[2][channels]. Sums are taken about the first pixel, so a large mean does not swamp the

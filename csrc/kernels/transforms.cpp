@@ -58,42 +58,52 @@ struct Job {
     Index plane_step, tile_step;
 };
 
+// The rows of pixels under a strip's windows. One outside the image has no first pixel.
+struct Rows {
+    const float* first[WINDOW];
+    Index pixel_step;
+    int width;
+};
+
 // Transforms down one column of the strip's windows, into points[side][CHUNK].
-template <bool UP, bool NORMED, typename Count>
-void input_column(Input x, const Job<float, Count>& job, int column, const float* scale,
-                  const float* shift, float* points) {
-    constexpr int ROWS = UP ? 4 : WINDOW;
-    const float* rows[ROWS];
-    float inside[ROWS];
-    for (int i = 0; i < ROWS; ++i) {
-        const int row = (ROWS - 2) * job.strip + i - 1;
-        inside[i] = row >= 0 && row < x.height;
-        rows[i] = inside[i] ? x.pixel(job.sample, row, column) + job.channel : ZEROS;
-    }
+template <bool UP, typename Count>
+void input_column(const Rows& rows, int column, Count channels, float* points) {
+    const float* at[WINDOW];
+    for (int i = 0; i < (UP ? 4 : WINDOW); ++i)
+        at[i] = rows.first[i] ? rows.first[i] + column * rows.pixel_step : ZEROS;
     const Runs<UP, float> out(points, CHUNK);
-    auto at = [&](int i, int c) {
-        return NORMED ? inside[i] * silu(scale[c] * rows[i][c] + shift[c]) : rows[i][c];
-    };
 #pragma GCC ivdep
-    for (int c = 0, count = job.count; c < count; ++c) {
+    for (int c = 0, count = channels; c < count; ++c) {
         if constexpr (UP) {
-            const float second = at(1, c), third = at(2, c);
-            out.store(c, to_points({at(0, c), second, second, third, third, at(3, c)}));
+            out.store(c, to_points({at[0][c], at[1][c], at[1][c], at[2][c], at[2][c], at[3][c]}));
         } else {
-            out.store(c, to_points({at(0, c), at(1, c), at(2, c), at(3, c), at(4, c), at(5, c)}));
+            out.store(c, to_points({at[0][c], at[1][c], at[2][c], at[3][c], at[4][c], at[5][c]}));
         }
     }
 }
 
-template <bool UP, bool NORMED, typename Count>
-void input_strip(Input x, const Job<float, Count>& job, const float* scale, const float* shift) {
+// The norm and SiLU of one row of a chunk's channels, written densely.
+template <typename Count>
+void activate_row(const float* from, Input x, Count channels, const float* scale,
+                  const float* shift, float* to) {
+    const int count = channels;
+    for (Index pixel = 0; pixel < x.width; ++pixel) {
+#pragma GCC ivdep
+        for (int c = 0; c < count; ++c)
+            to[pixel * count + c] = scale[c] * from[pixel * x.channels + c] + shift[c];
+    }
+    silu_all(to, Index{x.width} * count);
+}
+
+template <bool UP, typename Count>
+void input_strip(const Rows& rows, const Job<float, Count>& job) {
     constexpr int SIDE = WINDOW - UP, STEP = UP ? TILE / 2 : TILE;
     alignas(64) float ring[RING][SIDE * CHUNK];  // Column k is at (k + 1) % RING.
-    for (int tile = 0, column = -1; STEP * tile < x.width; ++tile) {
+    for (int tile = 0, column = -1; STEP * tile < rows.width; ++tile) {
         for (; column <= STEP * (tile + 1); ++column) {
             float* points = ring[(column + 1) % RING];
-            if (column >= 0 && column < x.width) {
-                input_column<UP, NORMED>(x, job, column, scale, shift, points);
+            if (column >= 0 && column < rows.width) {
+                input_column<UP>(rows, column, job.count, points);
             } else {
                 for (int i = 0; i < SIDE; ++i) std::fill_n(points + i * CHUNK, job.count, 0.f);
             }
@@ -111,6 +121,33 @@ void input_strip(Input x, const Job<float, Count>& job, const float* scale, cons
                 out.store(k, to_points({a[k], b[k], c[k], d[k], e[k], f[k]}));
             }
         }
+    }
+}
+
+// A chunk of channels over consecutive strips, which share the rows that they have activated.
+// `job` is the first strip's, and `terms` is the chunk's part of the norm's table, or null.
+template <bool UP, typename Count>
+void input_strips(Input x, Job<float, Count> job, int strips, const float* terms,
+                  float* activated) {
+    constexpr int STEP = UP ? TILE / 2 : TILE;
+    const Index channels = job.tile_step, row_size = Index{x.width} * job.count;
+    for (int ready = 0; strips--; job.planes += (x.width + STEP - 1) / STEP * channels) {
+        Rows rows{{}, terms ? job.count : x.channels, x.width};
+        for (int i = 0, row = STEP * job.strip - 1; i < STEP + 2 && row < x.height; ++i, ++row) {
+            if (row < 0) continue;
+            rows.first[i] = x.pixel(job.sample, row, 0) + job.channel;
+            if (!terms) continue;
+            float* to = activated + row % WINDOW * row_size;
+            if (row >= ready) {
+                const float* own = terms + Index{TERMS} * job.sample * channels;
+                activate_row(rows.first[i], x, job.count, own + SCALE * channels,
+                             own + SHIFT * channels, to);
+                ready = row + 1;
+            }
+            rows.first[i] = to;
+        }
+        input_strip<UP>(rows, job);
+        if (STEP * ++job.strip >= x.height) job.strip = ready = 0, ++job.sample;
     }
 }
 
@@ -179,20 +216,30 @@ void upstream_tile(Input upstream, const Job<float, Count>& job, int tile) {
 
 int tiles_across(int width) { return (width + TILE - 1) / TILE; }
 
-// Calls work(job, upsampled as a type) for each strip of a block of a `height` x `width` result.
+// Cuts a block of a `height` x `width` result into `pieces`, and calls work(the job of a piece's
+// first strip, its number of strips, upsampled as a type) for each.
 template <typename Value, typename Work>
-void for_jobs(Block block, int height, int width, int channels, Value* planes, Team team,
-              Work work) {
+void for_pieces(Block block, int pieces, int height, int width, int channels, Value* planes,
+                Team team, Work work) {
     const int strips = tiles_across(height);
-    parallel_for(block.strips, team, [&](int item) {
-        const int strip = block.first_strip + item;
+    parallel_for(pieces, team, [&](Index piece) {
+        const int item = piece * block.strips / pieces, strip = block.first_strip + item;
+        const int count = (piece + 1) * block.strips / pieces - item;
         Value* first = planes + Index{item} * tiles_across(width) * channels;
         const Job<Value> job{strip / strips, strip % strips, 0,
                              channels,       first,          plane_step(block, channels),
                              channels};
-        if (block.upsampled) return vectorised([&] { work(job, std::true_type{}); });
-        vectorised([&] { work(job, std::false_type{}); });
+        if (block.upsampled) return vectorised([&] { work(job, count, std::true_type{}); });
+        vectorised([&] { work(job, count, std::false_type{}); });
     });
+}
+
+// Calls work(job, upsampled as a type) for each strip.
+template <typename Value, typename Work>
+void for_jobs(Block block, int height, int width, int channels, Value* planes, Team team,
+              Work work) {
+    for_pieces(block, block.strips, height, width, channels, planes, team,
+               [&](Job<Value> job, int, auto up) { work(job, up); });
 }
 
 // Calls work(the job for some of its channels). Loops over a narrow layer's are unrolled whole.
@@ -211,16 +258,17 @@ void winograd_input(Pair<const float> x, const float* terms, Block block, float*
                     Team team) {
     const int zoom = 1 + block.upsampled, channels = x.channels();
     const int height = zoom * x.first.height, width = zoom * x.first.width;
-    for_jobs(block, height, width, channels, planes, team, [&](Job<float> job, auto up) {
-        x.for_chunks([&](Input source, int own, int at, int count) {
-            on_chunk(job, own, at, count, [&](auto chunk) {
-                if (!terms) return input_strip<up(), false>(source, chunk, nullptr, nullptr);
-                const float* row = terms + Index{TERMS} * job.sample * channels + at;
-                input_strip<up(), true>(source, chunk, row + SCALE * channels,
-                                        row + SHIFT * channels);
-            });
-        });
-    });
+    const int pieces = std::min(block.strips, team.threads);
+    for_pieces(block, pieces, height, width, channels, planes, team,
+               [&](Job<float> job, int strips, auto up) {
+                   float* activated = thread_scratch<Rows>(Index{WINDOW} * x.first.width * CHUNK);
+                   x.for_chunks([&](Input source, int own, int at, int count) {
+                       on_chunk(job, own, at, count, [&](auto chunk) {
+                           input_strips<up()>(source, chunk, strips, terms ? terms + at : nullptr,
+                                              activated);
+                       });
+                   });
+               });
 }
 
 void winograd_output(const float* planes, Block block, const float* bias, const float* residual,

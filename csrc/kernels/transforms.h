@@ -5,12 +5,26 @@
 // at -1 is always zero, which leaves 5x5.
 #pragma once
 
+#include <vector>
+
 #include "../parallel.h"
 #include "features.h"
 
 namespace tcd {
 
 constexpr int LINE = 16;  // Values in a cache line.
+
+// Aligned memory that the calling thread keeps, one piece for each `Use`.
+template <typename Use>
+float* thread_scratch(Index values) {
+    struct alignas(64) Line {
+        float values[LINE];
+    };
+    thread_local std::vector<Line> scratch;
+    const std::size_t lines = (values + LINE - 1) / LINE;
+    if (scratch.size() < lines) scratch = std::vector<Line>(lines);
+    return reinterpret_cast<float*>(scratch.data());
+}
 
 struct Block {
     int first_strip, strips, tiles;

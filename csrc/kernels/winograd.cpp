@@ -1,7 +1,5 @@
 #include "winograd.h"
 
-#include <vector>
-
 #include "integers.h"
 #include "transforms.h"
 
@@ -49,13 +47,7 @@ struct Planes {
     Planes(const Convolution& layer, Block block)
         : input_step(plane_step(block, layer.x.channels())),
           output_step(plane_step(block, layer.outputs)) {
-        struct alignas(64) Line {
-            float values[LINE];
-        };
-        thread_local std::vector<Line> scratch;
-        const std::size_t lines = layer.planes() * (input_step + output_step) / LINE;
-        if (scratch.size() < lines) scratch = std::vector<Line>(lines);
-        inputs = reinterpret_cast<float*>(scratch.data());
+        inputs = thread_scratch<Planes>(layer.planes() * (input_step + output_step));
         outputs = inputs + layer.planes() * input_step;
     }
 };

@@ -11,7 +11,7 @@ from tcd_kernels.backend import backend_for
 from tcd_kernels.cpu import winograd as cpu_winograd
 from tcd_kernels.residual import Features
 
-MIN_CHANNELS = 32  # In plus out. With fewer, the transforms cost more than the products save.
+MIN_CHANNELS = 20  # In plus out. With fewer, the transforms cost more than the products save.
 
 
 def winograd_suits(weight: Tensor, stride: int) -> bool:

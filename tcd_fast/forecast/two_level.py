@@ -30,6 +30,10 @@ class Likeness:
         self.level = Leveller(self.anatomy, history.regions)
         self.code = model.coding.code(self.readings.noise[-1])
 
+    @functools.cached_property
+    def level_anchor(self) -> Leveller:
+        return Leveller(self.anchor, self.level.regions)
+
 
 class TwoLevelProspect(Prospect):
     def __init__(
@@ -52,8 +56,7 @@ class TwoLevelProspect(Prospect):
         return self._own.level(self._own.anatomy, self._outlook.expected[month])
 
     def anchor(self, month: int) -> Image:
-        level = Leveller(self._own.anchor, self.history.regions)
-        return level(self._own.anchor, self._outlook.expected[month])
+        return self._own.level_anchor(self._own.anchor, self._outlook.expected[month])
 
     def ratios(self, month: int) -> dict[str, Ratio]:
         (_, expected, low, high), latest = self.trajectory, self._own.readings.levels[-1]

@@ -13,7 +13,7 @@ from tcd_fast.runtime.control_groups import cpu_quotas
 from tcd_fast.runtime.forks import ProcessLock
 
 MAX_THREADS = 16
-SPINS = 2000  # Before an idle thread sleeps: long enough to bridge most gaps between two kernels.
+SPINS = 1000  # Before an idle thread sleeps: long enough to bridge most gaps between two kernels.
 
 
 def cores() -> int:

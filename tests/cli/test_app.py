@@ -1,6 +1,8 @@
 import gzip
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -281,3 +283,30 @@ def test_doctor(command, monkeypatch):
 
     monkeypatch.setattr(doctor, "adagn", wrong_below_float64)
     assert "FAILED AdaGN" in command("doctor", status=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("sample run --scan s.nii --ledd lots", "--ledd"),
+        ("sample run --scan s.nii --age old", "age"),
+        ("sample run --scan s.nii --steps 1 --draws 4", "one step"),
+        ("sample run --scan s.nii --device gpu", "cpu, cuda or cuda:N"),
+        ("sample run --batch bad.csv", "subject"),
+        ("sample nowhere --scan s.nii", "not a run folder"),
+        ("evaluate run nowhere", "not a cohort folder"),
+        ("train nowhere --config bad.toml", "epoch"),
+        ("prepare bad.csv", "subject"),
+        ("measure bad.csv", "subject"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_heavy_is_loaded(tmp_path, arguments, cause):
+    (tmp_path / "run").mkdir()
+    files = {"run/run.json": "", "bad.csv": "a,b\n1,2\n", "bad.toml": "[training]\nepoch = 1"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    script = "import atexit, sys, tcd_fast.cli as c; atexit.register(lambda: print(*sys.modules))"
+    command = [sys.executable, "-c", f"{script}; c.main()", *arguments.split(), "--out", "out"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.startswith("Error: ") and cause in done.stderr
+    assert not {"torch", "scipy", "nibabel", "pydicom"} & set(done.stdout.split())

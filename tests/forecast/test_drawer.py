@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import torch
 
+from tcd_fast.choices import Precision
+from tcd_fast.errors import InputError
 from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.forecast import drawer as drawers
 from tcd_fast.forecast.drawer import Job, fast_drawer
@@ -12,6 +14,7 @@ from tcd_fast.forecast.solvers import ddim
 from tcd_fast.formats import grid
 from tcd_fast.model.config import PAPER
 from tcd_fast.runtime.seeds import stream
+from tcd_fast.simulator.example import example_patient
 from tests.support.models import NARROW_PAPER
 
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
@@ -52,3 +55,15 @@ def test_the_papers_model_fits_a_12_gb_card():
             assert np.isfinite(draw(drawer, count)).all()
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_the_fast_precision_moves_no_ratio_by_more_than_0_2_percent():
+    wide = NARROW_PAPER.updated({"unet": {"widths": (64, 128), "patch": 4}})
+    drawers_by_precision = [fast_drawer(random_model(wide), DEVICE, 1, name) for name in Precision]
+    fast, exact = (example_patient()[0].regions.ratios(draw(d, 1)) for d in drawers_by_precision)
+    np.testing.assert_allclose(fast, exact, rtol=2e-3)
+    assert {weight.dtype for weight in drawers_by_precision[1].model.parameters()} == {
+        torch.float32
+    }
+    with pytest.raises(InputError, match="precision must be fast or float32"):
+        fast_drawer(random_model(wide), DEVICE, precision="int8")

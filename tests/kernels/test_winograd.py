@@ -140,7 +140,7 @@ def test_silu_over_its_whole_range_and_nan():
 def test_narrow_strided_and_other_layers_stay_direct():
     wide = torch.empty(16, 16, 3, 3)
     assert winograd_suits(wide, 1) and winograd_suits(torch.empty(1, 128, 3, 3), 1)
-    for weight, stride in [(wide, 2), (wide[:4], 1), (wide[..., :1, :1], 1), (wide.double(), 1)]:
+    for weight, stride in [(wide, 2), (wide[:2], 1), (wide[..., :1, :1], 1), (wide.double(), 1)]:
         assert not winograd_suits(weight, stride)
     with use_backend("reference"):
         assert not winograd_suits(wide, 1)
