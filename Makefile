@@ -24,9 +24,9 @@ install: .venv/.dev
 demo: .venv/.product
 	$(BIN)/tcd-fast demo
 
-# Two workers share the cores, so their idle threads must sleep rather than spin.
+# Two workers share the cores, so each takes one thread.
 test: install
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -70,7 +70,7 @@ def test_counts(results, training, implementation):
             if isinstance(layer, torch.nn.Conv2d):
                 layer.bfloat16()
     else:
-        network.unet.freeze(torch.float16)
+        network.unet.freeze(torch.float16)  # Every convolution is then cuDNN's.
         step = Step(network, x, conditions, 1)
     scheduler, kept = ddim_scheduler(), {}
     scheduler.set_timesteps(250)

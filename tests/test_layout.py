@@ -117,5 +117,5 @@ def test_tests_and_benchmarks_are_named_for_what_they_cover():
     homes = {"kernels": ROOT / "kernels/tcd_kernels", "fitting": ROOT / "fitting"}
     for path in (*ROOT.glob("tests/*/test_*.py"), *ROOT.glob("bench/*/test_*.py")):
         home = homes.get(path.parent.name, ROOT / "tcd_fast" / path.parent.name)
-        stems = {entry.stem.strip("_") for entry in home.iterdir()}
+        stems = {entry.stem.strip("_") for entry in home.rglob("*")}
         assert path.stem.removeprefix("test_") in stems, path

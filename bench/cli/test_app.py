@@ -1,5 +1,7 @@
 """Whole commands on simulated patients."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from bench.commands import batch_table, run
@@ -30,6 +32,7 @@ def time_command(results, tmp_path):
     return measure
 
 
+@pytest.mark.slow
 def test_help(results):
     seconds, peaks = zip(*(run("--help") for _ in range(10)), strict=True)
     assert max(peaks) < 100e6
@@ -55,3 +58,21 @@ def test_sample(time_command, folder, preset, patients, draws):
         rounds=1 if patients > 100 else 3,
     )
     assert len(list(out.glob("*/*.nii.gz"))) == patients * (1 + draws)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["sample", "train"])
+def test_two_at_once(results, folder, tmp_path, command):
+    arguments = {
+        "sample": [folder / "tiny", "--batch", batch_table(folder / "download", 20)],
+        "train": [folder / "cohort", "--preset", "tiny", "--max-steps", 100],
+    }[command]
+
+    def seconds(name):
+        return run(command, *arguments, "--out", tmp_path / name)[0]
+
+    results.add(f"Sharing the cores: {command}", OURS, [seconds("alone")])
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(seconds, ["first", "second"]))
+    results.add(f"Sharing the cores: {command}", "two at once", together)
+    assert (tmp_path / "second/index.html").exists()

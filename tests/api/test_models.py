@@ -33,7 +33,7 @@ def test_the_fast_path_gives_the_plain_models_ratios(model, run_folder, scan_pat
     fast = model.forecast(scan_path, 300, steps=10)
     with use_backend("reference"):
         plain = tcd_fast.load_run(run_folder, "cpu").forecast(scan_path, 300, steps=10)
-    assert model.run.model.unet.middle[0].conv1.packed
+    assert model.run.model.unet.middle[0].conv1.frozen_as == "Winograd"
     for name, ratio in plain.ratios.items():
         assert fast.ratios[name].expected == pytest.approx(ratio.expected, rel=1e-5)
     np.testing.assert_allclose(fast.draws[0].get_fdata(), plain.draws[0].get_fdata(), atol=1e-4)

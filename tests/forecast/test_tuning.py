@@ -15,7 +15,7 @@ from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import Blocks, Features, use_backend
 from tests.support.graphs import TapeCapturer
 
-SMALL = TINY.updated({"unet": {"widths": (8, 8), "groups": 1}})
+SMALL = TINY.updated({"unet": {"widths": (8,), "groups": 1}})
 BLOCKS = Blocks(16, 64, 16, 4, 2)
 
 

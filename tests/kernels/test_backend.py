@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 
@@ -28,3 +30,12 @@ def test_a_misspelt_backend_is_an_error(monkeypatch):
     monkeypatch.setenv("TCD_KERNELS", "eager")
     with pytest.raises(BackendError, match="'eager'"):
         backend_for(CPU)
+
+
+def test_a_missing_compiler_is_named(monkeypatch):
+    runtime = pytest.importorskip("triton.runtime")
+    type(broken := mock.Mock()).active = mock.PropertyMock(side_effect=RuntimeError("no compiler"))
+    monkeypatch.setattr(runtime, "driver", broken)
+    backend._start_triton.cache_clear()
+    with pytest.raises(BackendError, match=r"a C compiler and Python\.h"):
+        backend_for(CUDA)

@@ -4,12 +4,18 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import nibabel as nib
 import numpy as np
+import pytest
+import torch
 
+from tcd_fast.errors import InputError
 from tcd_fast.formats.tables import read_table, write_table
+from tcd_fast.runtime import ranks
 from tcd_fast.runtime.precision import relative_error
 from tcd_fast.runtime.ranks import ALONE
 from tcd_fast.store.tensors import load_tensors
@@ -70,3 +76,13 @@ def test_the_forecasts_are_those_of_one_process(model, scan_path, tmp_path):
         shared = nib.load(out / f"sub-{subject}/sub-{subject}_desc-draw1_spect.nii.gz")
         alone = model.forecast(scan, dose, subject=subject).draws[0]
         np.testing.assert_allclose(shared.get_fdata(), alone.get_fdata(), atol=1e-4)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_gpu_rank_that_fails_does_not_wait_for_the_others(monkeypatch, fails):
+    monkeypatch.setattr(ranks, "under_torchrun", lambda: True)
+    monkeypatch.setattr(ranks, "dist", group := mock.Mock(is_initialized=lambda: False))
+    with suppress(InputError), ranks.joined(torch.device("cuda")):
+        if fails:
+            raise InputError("this rank's message")
+    assert group.destroy_process_group.called != fails

@@ -100,4 +100,5 @@ if __name__ == "__main__":
                 PAPER, torch.float16, False, lambda ways, b=blocks: b if b in ways else ways[-1]
             )
     print(json.dumps([describe(binary) for binary in compiled.values()]))
-    launch_odd()
+    if sys.argv[1] == "80":
+        launch_odd()

@@ -10,6 +10,7 @@ from tcd_kernels.triton import adagn_kernels as kernels
 from tcd_kernels.triton.residual import measure
 from tcd_kernels.triton.tiling import (
     MAX_CHUNKS,
+    OPTIONS,
     channels_last,
     new_image,
     per_channel,
@@ -21,7 +22,7 @@ from tcd_kernels.triton.tiling import (
 def _merge_constants(channels: int, groups: int, chunks: int) -> dict[str, int]:
     group = channels // groups
     block_g, block_k = map(triton.next_power_of_2, (group, max(chunks, MAX_CHUNKS)))
-    return {"ALL": channels, "GROUP": group, "BLOCK_K": block_k, "BLOCK_G": block_g}
+    return {"ALL": channels, "GROUP": group, "BLOCK_K": block_k, "BLOCK_G": block_g, **OPTIONS}
 
 
 def _new_coefficients(x: Tensor, skip: Tensor | None, weight: Tensor, *_: Any) -> Tensor:

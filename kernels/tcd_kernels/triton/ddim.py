@@ -5,6 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tcd_kernels.triton.tiling import OPTIONS
+
 BLOCK = 1024
 
 
@@ -33,4 +35,6 @@ def _update(
 
 @torch.library.custom_op("tcd_kernels::ddim_update", mutates_args=("x", "previous"))
 def update(x: Tensor, v: Tensor, previous: Tensor, table: Tensor, step: Tensor) -> None:
-    _update[(triton.cdiv(x.numel(), BLOCK),)](x, v, previous, table, step, x.numel(), BLOCK)
+    _update[(triton.cdiv(x.numel(), BLOCK),)](
+        x, v, previous, table, step, x.numel(), BLOCK, **OPTIONS
+    )

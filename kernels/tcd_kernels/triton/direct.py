@@ -17,7 +17,7 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tcd_kernels.direct import Blocks
-from tcd_kernels.triton.tiling import new_image, per_channel, store_moments
+from tcd_kernels.triton.tiling import OPTIONS, new_image, per_channel, store_moments
 
 BLOCK_W = 16
 
@@ -161,6 +161,7 @@ def convolve(
         ),
         num_warps=blocks.warps,
         num_stages=blocks.stages,
+        **OPTIONS,
     )
     return out, moments
 

@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tcd_kernels.triton.tiling import OPTIONS
+
 BLOCK = 2048
 
 
@@ -64,7 +66,9 @@ def forward(prediction: Tensor, target: Tensor, weights: Tensor) -> tuple[Tensor
     """The loss and the sum of the weights."""
     blocks = triton.cdiv(prediction.numel(), BLOCK)
     sums = prediction.new_empty((blocks, 2), dtype=torch.float32)
-    _partial_sums[(blocks,)](prediction, target, weights, sums, prediction.numel(), BLOCK)
+    _partial_sums[(blocks,)](
+        prediction, target, weights, sums, prediction.numel(), BLOCK, **OPTIONS
+    )
     total_error, total_weight = sums.sum(0).unbind()
     return total_error / total_weight, total_weight.clone()
 
@@ -75,7 +79,15 @@ def backward(
 ) -> Tensor:
     gradient = torch.empty_like(prediction)
     _gradient[(triton.cdiv(prediction.numel(), BLOCK),)](
-        prediction, target, weights, total_weight, upstream, gradient, prediction.numel(), BLOCK
+        prediction,
+        target,
+        weights,
+        total_weight,
+        upstream,
+        gradient,
+        prediction.numel(),
+        BLOCK,
+        **OPTIONS,
     )
     return gradient
 

@@ -14,6 +14,8 @@ from torch import Tensor
 TILE_VALUES = 2048  # Two 128-bit loads a thread, at 16 bits and four warps.
 CHUNK_PIXELS = 128  # The least a program takes, to pay for its per-channel loads.
 MAX_CHUNKS = 64  # Of a reduction: one merging program holds them all in registers.
+# For every launch. From Triton 3.10 on, a product and a sum are otherwise two instructions.
+OPTIONS = {"enable_fp_fusion": True}
 
 
 class Tiling(NamedTuple):
@@ -42,7 +44,7 @@ def tile(x: Tensor, *, reducing: bool) -> Tiling:
         "TILES": chunk_pixels // block_p,
     }
     grid = (chunks * triton.cdiv(channels, block_c), samples)
-    return Tiling(grid, pixels, chunks, constants)
+    return Tiling(grid, pixels, chunks, constants | OPTIONS)
 
 
 @overload

@@ -16,7 +16,7 @@ from torch import Tensor
 from tcd_kernels import tiles
 from tcd_kernels.triton.activation import silu_of_twice
 from tcd_kernels.triton.adagn_kernels import load_coefficients
-from tcd_kernels.triton.tiling import new_image, per_channel, sources, store_moments
+from tcd_kernels.triton.tiling import OPTIONS, new_image, per_channel, sources, store_moments
 
 WARPS, BLOCK_C = 8, 64
 BLOCK_T = WARPS  # A warp takes 128 bytes of each pixel of a tile. More would spill registers.
@@ -187,7 +187,7 @@ def convolve(
     matrices, (samples, outputs, height, width) = _matrices(len(packed) == 25), out.shape
     across = triton.cdiv(width, tiles.TILE)
     count, inputs = triton.cdiv(height, tiles.TILE) * across, packed.shape[1]
-    sizes = {"BLOCK_T": BLOCK_T, "BLOCK_C": BLOCK_C, "num_warps": WARPS}
+    sizes = {"BLOCK_T": BLOCK_T, "BLOCK_C": BLOCK_C, "num_warps": WARPS, **OPTIONS}
 
     def grid(channels: int) -> tuple[int, int]:
         return moments.shape[1] * triton.cdiv(channels, BLOCK_C), samples
