@@ -1,5 +1,6 @@
 import gc
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -7,10 +8,11 @@ import torch
 import torch._dynamo
 
 from bench.support import compiling
-from bench.support.harness import GPU, peak_bytes, time_by_kernel, wait
+from bench.support.harness import GPU, Entry, peak_bytes, time_by_kernel, wait
 from bench.support.results import Results
 from tcd_fast import _native
 
+REST = 0.1  # Seconds before a turn, in which the last runtime's threads stop spinning.
 RESULTS = pytest.StashKey()
 # The headline comes as early as it can, in case time runs out.
 ORDER = ["test_doctor", "test_ceilings", "forecast/", "training/", "kernels/test_adagn", ""]
@@ -36,7 +38,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish(session):
-    if GPU and any("compiled" in item.name for item in session.items):
+    if GPU and any("diffusers compiled" in item.name for item in session.items):
         compiling.start()
 
 
@@ -57,39 +59,47 @@ def results(request):
 
 
 @pytest.fixture
-def measure(benchmark, results):
-    """Times `work`, which does the case's job `repeats` times, and saves a row at once.
+def race(benchmark, results):
+    """Times entries in turn, round after round, and saves their rows.
 
-    On a GPU, the functions `memory` and `split` are weighed and profiled.
+    In a turn, an entry does its work `repeats` times.
     """
 
-    def run(
-        case,
-        implementation,
-        work,
-        rounds,
-        *,
-        repeats=1,
-        memory=None,
-        split=None,
-        warm=False,
-        **figures,
-    ):
-        def finished():
-            work()
-            wait()
+    def run(case, entries, rounds, repeats=1):
+        seconds = [[] for _ in entries]
+
+        def one_round():
+            for entry, own in zip(entries, seconds, strict=True):
+                time.sleep(REST * (len(entries) > 1))
+                started = time.perf_counter()
+                for _ in range(repeats):
+                    entry.work()
+                wait()
+                own.append((time.perf_counter() - started) / repeats)
 
         benchmark.group = case
         with compiling.paused():
-            benchmark.pedantic(finished, rounds=rounds, warmup_rounds=0 if warm else 2)
-            if split and GPU:
-                figures["split"] = time_by_kernel(split)
-        if memory and GPU:  # On a CPU, PyTorch does not see what the extension holds.
-            figures["peak_bytes"] = peak_bytes(memory)
-        seconds = [elapsed / repeats for elapsed in benchmark.stats.stats.data]
-        results.add(case, implementation, seconds, **figures)
+            wait()
+            benchmark.pedantic(one_round, rounds=rounds)
+            for (name, _, figures, memory, split), own in zip(entries, seconds, strict=True):
+                if split and GPU:
+                    figures["split"] = time_by_kernel(split)
+                if memory and GPU:  # On a CPU, PyTorch does not see what the extension holds.
+                    figures["peak_bytes"] = peak_bytes(memory)
+                results.add(case, name, own, **figures)
 
     yield run
     gc.collect()
     if GPU:
         torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def measure(race):
+    """Warms up one implementation, then times it."""
+
+    def run(case, implementation, work, rounds, *, repeats=1, memory=None, **figures):
+        work(), work()
+        race(case, [Entry(implementation, work, figures, memory)], rounds, repeats)
+
+    return run

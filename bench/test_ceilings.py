@@ -13,8 +13,7 @@ def test_copy(measure):
     target = torch.empty_like(source)
 
     def work():
-        for _ in range(REPEATS):
-            target.copy_(source)
+        target.copy_(source)
 
     measure("Memory copy", "limit", work, 7, repeats=REPEATS, moved=2 * source.nbytes)
     assert torch.equal(source, target)
@@ -26,8 +25,7 @@ def test_matrix_product(measure):
     product = torch.empty_like(matrix)
 
     def work():
-        for _ in range(REPEATS):
-            torch.mm(matrix, matrix, out=product)
+        torch.mm(matrix, matrix, out=product)
 
     measure("Matrix product", "limit", work, 5, repeats=REPEATS, flops=2 * size**3)
     assert abs(product.float().std() / size**0.5 - 1) < 0.05

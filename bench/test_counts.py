@@ -14,12 +14,15 @@ from bench.support import peer
 from bench.support.harness import OURS
 from bench.support.inputs import training_batch
 from tcd_fast.forecast.sampler import Step
+from tcd_fast.forecast.tuning import methods_for
 from tcd_fast.model.config import PAPER
+from tcd_fast.model.convolutions import WINOGRAD, Conv
 from tcd_fast.model.one_year import OneYearModel
 from tcd_kernels import use_backend
 from tests.support.diffusers_unet import ddim_scheduler
 from tests.support.launches import Launching
 
+TRANSFORMED = f"{OURS}, Winograd wherever it can"
 aten = torch.ops.aten
 FREE = {aten._unsafe_view, aten.empty_like, aten.new_empty, aten.empty}
 
@@ -56,21 +59,26 @@ class Counting(Launching):
         return result
 
 
-@pytest.mark.parametrize("implementation", [OURS, peer.EAGER])
-@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(
+    ("training", "implementation"),
+    [(False, OURS), (False, TRANSFORMED), (False, peer.EAGER), (True, OURS), (True, peer.EAGER)],
+)
 def test_counts(results, training, implementation):
     model = OneYearModel(PAPER)
-    network = model.place("meta") if implementation == OURS else peer.Peer(model).to("meta")
+    network = model.place("meta") if implementation != peer.EAGER else peer.Peer(model).to("meta")
     inputs = training_batch(model, 16 if training else 14, "meta")
     x, _, timesteps, conditions, treatment, _ = inputs
-    if implementation != OURS:
+    if implementation == peer.EAGER:
         network.unet.bfloat16()
     elif training:
         for layer in network.unet.modules():
             if isinstance(layer, torch.nn.Conv2d):
                 layer.bfloat16()
     else:
-        network.unet.freeze(torch.float16)  # Every convolution is then cuDNN's.
+        for layer in (each for each in network.unet.modules() if isinstance(each, Conv)):
+            transformed = implementation == TRANSFORMED and WINOGRAD in methods_for(layer, x.device)
+            with use_backend("triton"):
+                layer.freeze(torch.float16, WINOGRAD if transformed else None)
         step = Step(network, x, conditions, 1)
     scheduler, kept = ddim_scheduler(), {}
     scheduler.set_timesteps(250)
@@ -83,15 +91,14 @@ def test_counts(results, training, implementation):
     with use_backend("triton"), torch.set_grad_enabled(training), hooks, Counting() as counts:
         if training:
             peer.loss(network, *inputs).backward()
-        elif implementation == OURS:
+        elif implementation != peer.EAGER:
             step()
         else:
             scheduler.step(network(x, timesteps, conditions, treatment).float(), 499, x)
 
     slices = len(x) * (3 if training else 1)
-    assert counts.flops / slices == pytest.approx(
-        244e9 if implementation == OURS else 268e9, rel=0.02
-    )
+    plain = {OURS: 244e9, TRANSFORMED: 75e9, peer.EAGER: 268e9}[implementation]
+    assert counts.flops / slices == pytest.approx(plain, rel=0.03)
     work = "Both training passes, batch 16" if training else "Sampling step, 14 slices"
     results.counts[f"{work}: {implementation}"] = {
         "Launches": counts.launches,

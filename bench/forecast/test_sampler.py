@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bench.support import compiling, peer, runtimes
-from bench.support.harness import DEVICE, GPU, OURS, case
+from bench.support.harness import DEVICE, GPU, OURS, Entry, case, group_name, groups
 from bench.support.inputs import sampling_inputs
 from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.forecast.drawer import fast_drawer
@@ -29,7 +29,7 @@ PEER_LIMIT = 0.1
 weights = functools.cache(lambda preset: random_model(PRESETS[preset]))
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(1 if GPU else len(IMPLEMENTATIONS))
 def sampler(preset, slices, implementation):
     """A function of the inputs, the steps and the solver."""
     if implementation in (OURS, EXACT):
@@ -54,29 +54,33 @@ def exact_first_slice(preset):
     return peer.sample(peer.Peer(model).to(DEVICE, torch.float64), *arguments, 1)
 
 
-@pytest.mark.parametrize(
-    ("preset", "slices", "implementation", "solver", "steps"),
-    [
-        case(*size, name, *run, slow=size[1] > 14 or (run[1] == 250 and not GPU))
-        for size, runs in CASES.items()
-        for name in IMPLEMENTATIONS
-        for run in runs
-    ],
-)
-def test_sampling(measure, preset, slices, implementation, solver, steps):
+def entry(preset, slices, implementation, solver, steps):
     model, patients = weights(preset), max(slices // 14, 1)
     inputs = sampling_inputs(model, patients, slices // patients)
-    solve = functools.partial(sampler(preset, slices, implementation), *inputs)
+    solve = functools.partial(sampler(preset, slices, implementation), *inputs, solver=solver)
     error = relative_error(solve(steps=1, solver="ddim")[:1], exact_first_slice(preset))
     assert error < LIMITS.get(implementation, PEER_LIMIT)
-    solve(steps=min(steps, 4), solver=solver)
-    measure(
-        f"Sampling {preset}, {slices} slices, {steps} of {solver}",
-        implementation,
-        functools.partial(solve, steps=steps, solver=solver),
-        31 if steps == 4 else 3,
-        warm=True,
-        split=functools.partial(solve, steps=10, solver=solver) if steps == 250 else None,
-        error=error,
-        flops=peer.flops_per_slice(model) * slices * steps,
-    )
+    if steps > 1:
+        solve(steps=4)
+    figures = {"error": error, "flops": peer.flops_per_slice(model) * slices * steps}
+    split = functools.partial(solve, steps=10) if steps == 250 else None
+    return Entry(implementation, functools.partial(solve, steps=steps), figures, split=split)
+
+
+@pytest.mark.parametrize(
+    ("preset", "slices", "group", "solver", "steps"),
+    [
+        case(*size, group, *run, slow=size[1] > 14 or (run[1] != 4 and not GPU))
+        for size, runs in CASES.items()
+        for group in groups(IMPLEMENTATIONS)
+        for run in runs
+    ],
+    ids=group_name,
+)
+def test_sampling(race, preset, slices, group, solver, steps):
+    entries = [entry(preset, slices, name, solver, steps) for name in group]
+    if (preset, steps) == ("base", 250):
+        default = entry(preset, slices, OURS, "dpmpp", 4)
+        entries.append(default._replace(implementation=f"{OURS}, its default 4 steps"))
+    rounds, repeats = (15, 3) if steps == 4 else (3, 1)
+    race(f"Sampling {preset}, {slices} slices, {steps} of {solver}", entries, rounds, repeats)

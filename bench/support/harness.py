@@ -1,6 +1,8 @@
 """What the benchmarks share: the device, and ways to wait, weigh and profile on it."""
 
 from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -13,6 +15,25 @@ OURS = "tcd-fast"
 
 def case(*values, slow=False):
     return pytest.param(*values, marks=[pytest.mark.slow] * slow)
+
+
+class Entry(NamedTuple):
+    """One implementation, ready to time. On a GPU, `memory` is weighed and `split` profiled."""
+
+    implementation: str
+    work: Callable
+    figures: dict
+    memory: Callable | None = None
+    split: Callable | None = None
+
+
+def groups(implementations):
+    """On a CPU all take turns, since its speed drifts. On a GPU each is saved once it is timed."""
+    return [(name,) for name in implementations] if GPU else [tuple(implementations)]
+
+
+def group_name(value):
+    return (value[0] if len(value) == 1 else "all") if isinstance(value, tuple) else None
 
 
 def wait():

@@ -13,7 +13,7 @@ from tcd_fast.evaluation.doctor import TOLERANCE
 from tcd_fast.runtime.graphs import capturer_for
 from tcd_fast.runtime.precision import relative_error, training_dtype
 
-BATCH, REPEATS = (16, 10) if GPU else (2, 1)
+BATCH, REPEATS = (16, 50) if GPU else (2, 1)
 DTYPE = training_dtype(DEVICE)
 implementations = pytest.mark.parametrize("implementation", [OURS, "eager", "torch.compile"])
 directions = pytest.mark.parametrize("backward", [False, True])
@@ -36,11 +36,7 @@ def choose(implementation, ours, plain):
 def time_op(measure, name, implementation, once, error, moved):
     assert error < 3 * TOLERANCE[DTYPE]
 
-    def work():
-        for _ in range(REPEATS):
-            once()
-
-    timed = capturer.capture(work) if (capturer := capturer_for(DEVICE)) else work
+    timed = capturer.capture(once) if (capturer := capturer_for(DEVICE)) else once
     measure(name, implementation, timed, 15, repeats=REPEATS, memory=once, error=error, moved=moved)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bench.support import compiling, peer
-from bench.support.harness import DEVICE, GPU, OURS
+from bench.support.harness import DEVICE, GPU, OURS, Entry, case, group_name, groups
 from bench.support.inputs import training_batch
 from tcd_fast.cohort.readings import Readings
 from tcd_fast.cohort.visits import as_history
@@ -21,7 +21,7 @@ from tcd_fast.training.progression import fit_progression
 from tcd_fast.training.residuals import Residuals
 from tcd_fast.training.slices import Slices
 
-CASES = [("paper", 16)] if GPU else [("paper", 1), ("tiny", 16)]
+CASES = [("paper", 16)] if GPU else [case("paper", 1, slow=True), ("tiny", 16)]
 REPEATS = 10 if GPU else 1
 
 
@@ -58,9 +58,7 @@ def gradient_error(network, stem, inputs, exact):
     return error
 
 
-@pytest.mark.parametrize("implementation", [OURS, *peer.PYTORCH])
-@pytest.mark.parametrize(("preset", "size"), CASES)
-def test_step(measure, preset, size, implementation):
+def entry(preset, size, implementation):
     model = random_model(PRESETS[preset].updated({"training": {"batch_size": size}}))
     figures = {"flops": 3 * size * peer.flops_per_slice(model)}
     exact, inputs = exact_gradient(preset, size), training_batch(model, size)
@@ -85,20 +83,13 @@ def test_step(measure, preset, size, implementation):
     if not figures["error"] < (0.2 if GPU or "autocast" in implementation else 0.01):
         assert peer.COMPILED in implementation
         implementation += " (wrong gradients)"  # The compiler's fault: shown, and still timed.
+    step(), step()
+    return Entry(implementation, step, figures, uncaptured, step)
 
-    def work():
-        for _ in range(REPEATS):
-            step()
 
-    split = step if implementation in (OURS, peer.COMPILED) else None
-    name = f"Training {preset}, batch {size}"
-    measure(
-        name,
-        implementation,
-        work,
-        15 if preset == "tiny" else 5,
-        repeats=REPEATS,
-        memory=uncaptured,
-        split=split,
-        **figures,
-    )
+@pytest.mark.parametrize("group", groups([OURS, *peer.PYTORCH]), ids=group_name)
+@pytest.mark.parametrize(("preset", "size"), CASES)
+def test_step(race, preset, size, group):
+    rounds, repeats = (15, 3) if preset == "tiny" else (3, REPEATS)
+    entries = [entry(preset, size, name) for name in group]
+    race(f"Training {preset}, batch {size}", entries, rounds, repeats)

@@ -40,18 +40,20 @@ def winograd_conv(
     bias: Tensor | None = None,
     residual: Tensor | None = None,
     upsample: bool = False,
+    tiles: int = 8,
 ) -> Features:
     """conv(upsample(adagn(x, *norm))) + bias + residual, padded to keep its size.
 
     Upsampling is nearest, by 2. `weight` is (K, C, 3, 3), or for inference its `pack_winograd`.
     The C++ version is float32, and differentiable once in every tensor. The Triton one takes a
-    packed weight in the dtype of `x`, and has no gradients.
+    packed weight in the dtype of `x`, and has no gradients. Its programs take `tiles` tiles each,
+    a power of two.
     """
     if weight.shape[2:] != (3, 3) and (weight.ndim, len(weight)) != (3, 25 if upsample else 36):
         raise ValueError(f"weight must be (K, C, 3, 3) or packed to match, not {weight.shape}")
     values = Features.of(x).values
     if backend_for(values.device, values.dtype) == "triton":
-        return _on_triton(x, weight, norm, bias, residual)
+        return _on_triton(x, weight, norm, bias, residual, tiles)
     settings, inputs = split_norm(x, norm) if norm else (None, (values,))
     run = (
         cpu_winograd.Convolution.apply
@@ -67,6 +69,7 @@ def _on_triton(
     norm: Norm | None,
     bias: Tensor | None,
     residual: Tensor | None,
+    tiles: int,
 ) -> Features:
     from tcd_kernels.triton.adagn import merge
     from tcd_kernels.triton.tiling import channels_last
@@ -79,7 +82,9 @@ def _on_triton(
     channels = values.shape[1] + (0 if skip is None else skip.shape[1])
     if packed.ndim != 3 or packed.shape[1] != channels:
         raise ValueError(f"the weight must be packed for {channels} channels, not {packed.shape}")
-    return Features(*convolve(values, packed, skip, coefficients, bias, channels_last(residual)))
+    return Features(
+        *convolve(values, packed, tiles, skip, coefficients, bias, channels_last(residual))
+    )
 
 
 def winograd_conv_reference(

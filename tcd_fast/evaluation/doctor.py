@@ -142,7 +142,7 @@ def _check_convolutions(device: torch.device) -> Iterator[Check]:
 
     with use_backend("reference"):
         wanted = run(exact, images.double(), modulation.double())
-    for method in methods_for(Conv(128, 128), device)[1:3]:
+    for method in methods_for(Conv(128, 128), device)[1:]:
         layers = copy.deepcopy(exact).to(device, torch.float32)
         for layer in (each for each in layers.modules() if isinstance(each, Conv)):
             layer.freeze(dtype, method if method in methods_for(layer, device) else PYTORCH)

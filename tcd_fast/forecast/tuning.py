@@ -20,12 +20,12 @@ from tcd_fast.formats import grid
 from tcd_fast.model.convolutions import (
     PYTORCH,
     TENSOR_CORE_CHANNELS,
-    WINOGRAD,
     Conv,
     Head,
     Method,
     Shortcut,
     Stem,
+    Winograd,
 )
 from tcd_fast.model.forecaster import Forecaster
 from tcd_fast.runtime.graphs import replay_seconds
@@ -38,13 +38,14 @@ log = logging.getLogger(__name__)
 MIN_CHANNELS = 128  # In or out. A narrower layer would never repay the seconds of its tuning.
 TOLERANCE = 5e-3  # Of one layer. Winograd in bfloat16 is coarser than this.
 DIRECT = (Blocks(128, 256, 64, 8, 4), Blocks(128, 128, 64, 4, 3), Blocks(64, 256, 32, 4, 4))
+TRANSFORMED = (Winograd(8), Winograd(4))
 NARROW_DIRECT = Blocks(16, 256, 64, 4, 3)
 DESCRIPTORS = (9, 0)  # The first GPUs with hardware for tensor descriptors.
 CACHE_FILE = "trials.json"
 
 
 class Trial(BaseModel):
-    method: Blocks | str
+    method: Method
     seconds: float  # With the norm that follows, which needs less time if it is given statistics.
     error: float  # Relative to cuDNN's result.
 
@@ -121,7 +122,7 @@ def methods_for(layer: Conv, device: torch.device) -> list[Method]:
     if layer.stride != (1, 1):
         return methods
     if not isinstance(layer, Stem | Head | Shortcut):
-        methods.append(WINOGRAD)
+        methods += TRANSFORMED
     sources = layer.parts if isinstance(layer, Shortcut) else [layer.in_channels]
     aligned = isinstance(layer, Stem) or not any(count % TENSOR_CORE_CHANNELS for count in sources)
     if aligned and (
@@ -152,7 +153,7 @@ def _remembered(name: str, dtype: torch.dtype, run_trials: Callable[[], list[Tri
         triton.__version__,
         torch.backends.cudnn.version(),
     )
-    key = repr((name, dtype, torch.cuda.get_device_name(), software, DIRECT))
+    key = repr((name, dtype, torch.cuda.get_device_name(), software, TRANSFORMED, DIRECT))
     cache = get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
     if path := cache.get_file(CACHE_FILE):
         return Choice.model_validate_json(Path(path).read_bytes())

@@ -4,6 +4,8 @@ Each stores the weights of the plain layer and derives the kernel it runs with. 
 bias unasked: that may ride in the next norm instead.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -27,13 +29,20 @@ from tcd_kernels import (
 
 TENSOR_CORE_CHANNELS = 8
 
+
+class Winograd(NamedTuple):
+    tiles: int = 8  # That one of a GPU's programs takes.
+
+
 # How a layer computes: by PyTorch's convolution, by `winograd_conv`, or by `direct_conv`.
-Method = str | Blocks
-PYTORCH, WINOGRAD = "PyTorch", "Winograd"
+Method = str | Winograd | Blocks
+PYTORCH, WINOGRAD = "PyTorch", Winograd()
 
 
 def method_name(method: Method) -> str:
-    return f"Direct {method.outputs}×{method.pixels}" if isinstance(method, Blocks) else method
+    if isinstance(method, Blocks):
+        return f"Direct {method.outputs}×{method.pixels}"
+    return f"Winograd ×{method.tiles}" if isinstance(method, Winograd) else method
 
 
 class Conv(nn.Conv2d):
@@ -53,8 +62,8 @@ class Conv(nn.Conv2d):
     ) -> Features:
         """conv(adagn(x, *norm)) + bias + residual. A residual comes with a bias."""
         method = self.method()
-        if method == WINOGRAD:
-            return winograd_conv(x, self.weight, norm, bias, residual, self.upsample)
+        if isinstance(method, Winograd):
+            return winograd_conv(x, self.weight, norm, bias, residual, self.upsample, method.tiles)
         values = self.fitted(adagn(x, *norm) if norm else x.values)
         if isinstance(method, Blocks):
             return direct_conv(values, self.weight, method, bias, residual)
@@ -62,7 +71,7 @@ class Conv(nn.Conv2d):
         return Features(y) if bias is None else residual_add(y, bias, residual)
 
     def method(self) -> Method:
-        default = WINOGRAD if winograd_suits(self.weight, self.stride[0]) else PYTORCH
+        default: Method = WINOGRAD if winograd_suits(self.weight, self.stride[0]) else PYTORCH
         return self.frozen_as or default
 
     def fitted(self, x: Tensor) -> Tensor:
@@ -93,7 +102,7 @@ class Conv(nn.Conv2d):
         method = method or (self.method() if dtype == self.weight.dtype else PYTORCH)
         if isinstance(method, Blocks):
             kernel = self._packed_direct()
-        elif method == WINOGRAD:
+        elif isinstance(method, Winograd):
             kernel = pack_winograd(self.weight, self.upsample, integers)
         else:
             kernel = pack_integers(self.weight.flatten(1)[None]) if integers else self.kernel()

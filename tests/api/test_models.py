@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tcd_fast
+from tcd_fast.model.convolutions import WINOGRAD
 from tcd_fast.runtime import capacity
 from tcd_kernels import use_backend
 from tests.support.scans import as_nifti
@@ -33,7 +34,7 @@ def test_the_fast_path_gives_the_plain_models_ratios(model, run_folder, scan_pat
     fast = model.forecast(scan_path, 300, steps=10)
     with use_backend("reference"):
         plain = tcd_fast.load_run(run_folder, "cpu").forecast(scan_path, 300, steps=10)
-    assert model.run.model.unet.middle[0].conv1.frozen_as == "Winograd"
+    assert model.run.model.unet.middle[0].conv1.frozen_as == WINOGRAD
     for name, ratio in plain.ratios.items():
         assert fast.ratios[name].expected == pytest.approx(ratio.expected, rel=1e-5)
     np.testing.assert_allclose(fast.draws[0].get_fdata(), plain.draws[0].get_fdata(), atol=1e-4)

@@ -26,6 +26,7 @@ def tune(fused, monkeypatch, tmp_path):
 
     monkeypatch.setattr(tuning, "MIN_CHANNELS", 0)
     monkeypatch.setattr(tuning, "DIRECT", (BLOCKS,))
+    monkeypatch.setattr(tuning, "TRANSFORMED", (WINOGRAD,))
     monkeypatch.setattr(tuning, "NARROW_DIRECT", BLOCKS)
     monkeypatch.setattr(tuning.grid, "SLICES", 1)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: str(tmp_path))
@@ -51,7 +52,7 @@ def methods(model):
 @pytest.mark.parametrize("favourite", [WINOGRAD, BLOCKS])
 def test_a_recorded_sampling_run_matches_float64(tune, fused, favourite):
     model, _ = tune(favourite)
-    assert methods(model) == {PYTORCH, favourite}
+    assert methods(model) - {PYTORCH} == {favourite}
     generator = torch.Generator().manual_seed(0)
     shapes = (1, 1, 12, 8), (1, 2, 12, 8), (1, 3)
     inputs = [torch.randn(shape, generator=generator) for shape in shapes]

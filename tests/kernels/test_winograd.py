@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -217,7 +218,9 @@ def test_the_triton_transforms(fused, guarded, sizes, upsample, dtype, tolerance
     for name in ("x", "skip", "residual"):
         t[name] = guarded(t[name].to(dtype, memory_format=torch.channels_last))
     packed, ones = pack_winograd(t["kernel"], upsample).to(dtype), torch.ones_like(t["bias"])
-    found = layer(winograd_conv, t | {"kernel": packed}, upsample)
+    found = layer(
+        partial(winograd_conv, tiles=4 if upsample else 8), t | {"kernel": packed}, upsample
+    )
     with use_backend("reference"):
         wanted = layer(winograd_conv_reference, {n: v.double() for n, v in t.items()}, upsample)
         normalised = adagn(wanted, 1, ones, ones)

@@ -5,6 +5,7 @@ import torch
 
 from tcd_fast.evaluation.doctor import random_model
 from tcd_fast.model.config import PAPER, TINY, UNetConfig
+from tcd_fast.model.convolutions import WINOGRAD
 from tcd_fast.model.unet import UNet
 from tcd_fast.runtime.precision import relative_error
 from tcd_kernels import integers_suit
@@ -53,6 +54,6 @@ def test_the_full_width_network_on_a_cpu_is_close_to_float64(dtype, tolerance):
         exact = copy.deepcopy(unet).double()(images.double(), modulation.double())
         unet.freeze(dtype)
         stored = dtype if integers_suit(512, 512) else torch.float32
-        assert unet.middle[0].conv1.frozen_as == "Winograd"
+        assert unet.middle[0].conv1.frozen_as == WINOGRAD
         assert unet.middle[0].conv1.weight.dtype == unet.up[0].shortcut.weight.dtype == stored
         assert relative_error(unet(images, modulation), exact) < tolerance

@@ -21,5 +21,5 @@ class Launching(TorchDispatchMode):
         def intercept(kernel, grid):
             return lambda *args, **kwargs: self.launch(kernel, grid, args, kwargs)
 
-        with mock.patch.object(KernelInterface, "__getitem__", intercept):
+        with mock.patch.object(KernelInterface, "__getitem__", intercept), self:
             return OPDEFS[op.name()]._init_fn(*args, **kwargs or {})

@@ -40,8 +40,7 @@ def _backward_outputs(dy: Tensor, x: Tensor, skip: Tensor | None, *_: Any) -> li
     return [per_channel(x, 3, dy.shape[1]), per_channel(x, 2 * dy.shape[1]), *d_sources]
 
 
-@torch.library.custom_op("tcd_kernels::adagn_coefficients", mutates_args=())
-def merge(
+def _merge(
     x: Tensor,
     skip: Tensor | None,
     weight: Tensor,
@@ -69,6 +68,9 @@ def merge(
     return coefficients
 
 
+merge = torch.library.custom_op("tcd_kernels::adagn_coefficients", _merge, mutates_args=())
+
+
 @torch.library.custom_op("tcd_kernels::adagn", mutates_args=())
 def forward(
     x: Tensor,
@@ -84,7 +86,7 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     """The output, and the coefficients that the backward pass needs."""
     parameters = weight, bias, modulation, input_bias
-    coefficients = merge._init_fn(x, skip, *parameters, moments, skip_moments, groups, eps)
+    coefficients = _merge(x, skip, *parameters, moments, skip_moments, groups, eps)
     y = new_image(x, len(weight))
     for source, part in sources(x, skip):
         tiling = tile(source, reducing=False)

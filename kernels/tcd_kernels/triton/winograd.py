@@ -18,8 +18,7 @@ from tcd_kernels.triton.activation import silu_of_twice
 from tcd_kernels.triton.adagn_kernels import load_coefficients
 from tcd_kernels.triton.tiling import OPTIONS, new_image, per_channel, sources, store_moments
 
-WARPS, BLOCK_C = 8, 64
-BLOCK_T = WARPS  # A warp takes 128 bytes of each pixel of a tile. More would spill registers.
+BLOCK_C = 64  # A warp takes 128 bytes of each pixel of one tile. More would spill registers.
 
 
 @triton.jit
@@ -166,28 +165,29 @@ def pack(weight: Tensor, upsample: bool) -> Tensor:
     return packed.flatten(0, 1).to(weight.dtype).contiguous()
 
 
-def _outputs(x: Tensor, packed: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+def _outputs(x: Tensor, packed: Tensor, block: int, *_: Any) -> tuple[Tensor, Tensor]:
     zoom = 2 if len(packed) == 25 else 1
     out = new_image(x, packed.shape[2], zoom)
     count = triton.cdiv(out.shape[2], tiles.TILE) * triton.cdiv(out.shape[3], tiles.TILE)
-    return out, per_channel(x, triton.cdiv(count, BLOCK_T), 3, packed.shape[2])
+    return out, per_channel(x, triton.cdiv(count, block), 3, packed.shape[2])
 
 
 @torch.library.custom_op("tcd_kernels::winograd_conv", mutates_args=())
 def convolve(
     x: Tensor,
     packed: Tensor,
+    block: int,
     skip: Tensor | None,
     coefficients: Tensor | None,
     bias: Tensor | None,
     residual: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """The result and its moments."""
-    out, moments = _outputs(x, packed)
+    """The result and its moments. A program takes `block` tiles."""
+    out, moments = _outputs(x, packed, block)
     matrices, (samples, outputs, height, width) = _matrices(len(packed) == 25), out.shape
     across = triton.cdiv(width, tiles.TILE)
     count, inputs = triton.cdiv(height, tiles.TILE) * across, packed.shape[1]
-    sizes = {"BLOCK_T": BLOCK_T, "BLOCK_C": BLOCK_C, "num_warps": WARPS, **OPTIONS}
+    sizes = {"BLOCK_T": block, "BLOCK_C": BLOCK_C, "num_warps": block, **OPTIONS}
 
     def grid(channels: int) -> tuple[int, int]:
         return moments.shape[1] * triton.cdiv(channels, BLOCK_C), samples
