@@ -3,10 +3,12 @@ PYTHON ?= $(or $(shell command -v python$(file <.python-version)),python3)
 TORCH ?= torch==2.16.0
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard csrc/* csrc/*/*)
+# Compiling every module at install takes over a minute, so those in use are cached as they load.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint bench bench-quick
 
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile "$(TORCH)" --editable
+INSTALL := $(BIN)/python -m pip install --quiet "$(TORCH)" --editable
 
 # The product alone. `install` adds the tests' tools and the linters, and `bench` the peers.
 .venv/.product: $(SOURCES)
@@ -16,7 +18,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile "$(TORCH)" --editab
 
 .venv/.dev .venv/.bench: $(SOURCES)
 	$(PYTHON) -m venv .venv
-	$(INSTALL) ".[$(subst .venv/.,,$@)]"
+	$(INSTALL) ".[$(subst .venv/.,,$@)]" --no-compile
 	touch $@ .venv/.product
 
 install: .venv/.dev
@@ -31,7 +33,7 @@ test: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 
 bench: .venv/.bench
 	$(BIN)/pytest bench

@@ -27,6 +27,8 @@ from tcd_kernels import (
     adagn,
     backend_for,
     ddim_update,
+    integers_suit,
+    pack_winograd,
     residual_add,
     roi_loss,
     use_backend,
@@ -66,6 +68,8 @@ def run_checks(device: torch.device) -> Iterator[Check]:
         yield from _check_ops(device, dtype)
     if backend_for(device) == "triton":
         yield from _check_convolutions(device)
+    elif backend_for(device) == "native" and integers_suit(128, 128):
+        yield _check_integers()
     yield from _check_sampler(device)
 
 
@@ -149,6 +153,15 @@ def _check_convolutions(device: torch.device) -> Iterator[Check]:
         actual = run(layers, images.to(device, dtype), modulation.to(device))
         name = f"{method_name(method)} convolution, {dtype_name(dtype)}"
         yield Check(name, relative_error(actual, wanted), 3 * TOLERANCE[dtype])
+
+
+def _check_integers() -> Check:
+    """112 outputs take blocks of every width."""
+    generator = stream("doctor")
+    x, kernel = (torch.randn(s, generator=generator) for s in [(1, 128, 21, 18), (112, 128, 3, 3)])
+    actual = winograd_conv(x, pack_winograd(kernel, False, integers=True)).values
+    error = relative_error(actual, winograd_conv_reference(x.double(), kernel.double()))
+    return Check("Winograd convolution, 16-bit integers", error, TOLERANCE[torch.float16])
 
 
 def _with_gradients(op: Callable[..., Tensor], inputs: list[Tensor]) -> list[Tensor]:

@@ -21,21 +21,23 @@ ANATOMY, DIFFUSION = "anatomy network", "diffusion model"
 
 
 @pytest.fixture(scope="module")
-def unbroken(cohort_folder, tmp_path_factory):
+def unbroken(small_cohort_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    tcd_fast.train(cohort_folder, folder, **SHORT)
+    tcd_fast.train(small_cohort_folder, folder, **SHORT)
     return folder
 
 
 @pytest.fixture
-def resume(cohort_folder, unbroken, tmp_path):
+def resume(small_cohort_folder, unbroken, tmp_path):
     """Finishes the run in `tmp_path`, checks it, and gives the first step that it took."""
 
     def run():
         with pytest.raises(InputError, match="has not finished"):
             tcd_fast.load_run(tmp_path)
         seen = []
-        tcd_fast.train(cohort_folder, tmp_path, resume=True, device="cpu", on_status=seen.append)
+        tcd_fast.train(
+            small_cohort_folder, tmp_path, resume=True, device="cpu", on_status=seen.append
+        )
         for name in ("model.safetensors", "calibration.json", "log.csv", "anatomy_log.csv"):
             assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
         assert {p.name for p in tmp_path.iterdir()} == {p.name for p in unbroken.iterdir()}
@@ -53,9 +55,9 @@ def resume(cohort_folder, unbroken, tmp_path):
         ("SIGTERM", 26 + 7, (DIFFUSION, 8)),
     ],
 )
-def test_a_signal(cohort_folder, tmp_path, resume, name, step, first):
+def test_a_signal(small_cohort_folder, tmp_path, resume, name, step, first):
     command = [sys.executable, "-m", "tests.support.interrupted", name, step, "train"]
-    command += [cohort_folder, "--out", tmp_path, "--preset=tiny", "--max-steps=26"]
+    command += [small_cohort_folder, "--out", tmp_path, "--preset=tiny", "--max-steps=26"]
     done = subprocess.run(
         [*map(str, command), "--batch-size=2"],
         cwd=Path(__file__).parents[2],
@@ -71,14 +73,14 @@ def test_a_signal(cohort_folder, tmp_path, resume, name, step, first):
 @pytest.mark.parametrize(
     ("checks", "first"), [(26, (DIFFUSION, 1)), (52, ("calibration", 1)), (53, ("calibration", 1))]
 )
-def test_a_stop_between_stages(cohort_folder, tmp_path, resume, checks, first):
+def test_a_stop_between_stages(small_cohort_folder, tmp_path, resume, checks, first):
     answers = iter([False] * (checks - 1) + [True])
     with pytest.raises(Stopped):
-        tcd_fast.train(cohort_folder, tmp_path, should_stop=answers.__next__, **SHORT)
+        tcd_fast.train(small_cohort_folder, tmp_path, should_stop=answers.__next__, **SHORT)
     assert resume() == first
 
 
-def test_a_disk_that_fills(cohort_folder, tmp_path, resume):
+def test_a_disk_that_fills(small_cohort_folder, tmp_path, resume):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill(status):
@@ -87,13 +89,13 @@ def test_a_disk_that_fills(cohort_folder, tmp_path, resume):
 
     try:
         with pytest.raises(InputError, match=r"model\.safetensors: cannot be written"):
-            tcd_fast.train(cohort_folder, tmp_path, on_status=fill, **SHORT)
+            tcd_fast.train(small_cohort_folder, tmp_path, on_status=fill, **SHORT)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert resume() == (DIFFUSION, 21)
 
 
-def test_a_loss_that_is_not_finite(cohort_folder, tmp_path, resume, monkeypatch):
+def test_a_loss_that_is_not_finite(small_cohort_folder, tmp_path, resume, monkeypatch):
     sound = DiffusionStage.step
 
     def step(trainer, number):
@@ -103,17 +105,16 @@ def test_a_loss_that_is_not_finite(cohort_folder, tmp_path, resume, monkeypatch)
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="not finite"):
         patch.setattr(DiffusionStage, "step", step)
-        tcd_fast.train(cohort_folder, tmp_path, **SHORT)
+        tcd_fast.train(small_cohort_folder, tmp_path, **SHORT)
     assert resume() == (DIFFUSION, 21)
 
 
-def test_a_run_goes_on_only_as_it_began(cohort, cohort_folder, unbroken, tmp_path):
-    Cohort.build(cohort.manifest.members[1:], cohort.patients[1:], 0, True).save(tmp_path)
+def test_a_run_goes_on_only_as_it_began(cohort_folder, small_cohort_folder, unbroken):
     for data, options, cause in [
-        (tmp_path, {"resume": True}, "another cohort"),
-        (cohort_folder, {"resume": True, "seed": 1}, r"other settings \(training\)"),
-        (cohort_folder, {"resume": True, "preset": "paper"}, "other settings"),
-        (cohort_folder, SHORT, "give --resume"),
+        (cohort_folder, {"resume": True}, "another cohort"),
+        (small_cohort_folder, {"resume": True, "seed": 1}, r"other settings \(training\)"),
+        (small_cohort_folder, {"resume": True, "preset": "paper"}, "other settings"),
+        (small_cohort_folder, SHORT, "give --resume"),
     ]:
         with pytest.raises(InputError, match=cause):
             tcd_fast.train(data, unbroken, **options)
@@ -152,11 +153,11 @@ def test_what_will_not_fit_is_refused_and_leaves_nothing(cohort_folder, tmp_path
 
 
 def test_a_calibration_that_is_not_finite_keeps_the_training(
-    cohort_folder, tmp_path, resume, monkeypatch
+    small_cohort_folder, tmp_path, resume, monkeypatch
 ):
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"kept: .*not finite"):
         patch.setattr(TwoLevelProspect, "expected", lambda own, _: torch.nan * own.history.latest)
-        tcd_fast.train(cohort_folder, tmp_path, **SHORT)
+        tcd_fast.train(small_cohort_folder, tmp_path, **SHORT)
     assert resume() == ("calibration", 1)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fitting import template
+from fitting import placement, template
 from fitting.__main__ import main
 from tcd_fast.imaging import network
 from tcd_fast.imaging.space import STRIATUM
@@ -9,6 +9,7 @@ from tcd_fast.imaging.space import STRIATUM
 def test_the_script_rebuilds_what_the_package_holds(heads, tmp_path, monkeypatch):
     monkeypatch.setattr(template, "ROUNDS", 1)
     monkeypatch.setattr(template, "STEPS", 3)
+    monkeypatch.setattr(placement, "KEPT", placement.BATCH)
     main(heads[:2], tmp_path, effort=0.0005)
     for path in network.FITTED.glob("*.safetensors"):
         shipped, rebuilt = (

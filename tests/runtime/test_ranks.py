@@ -54,8 +54,15 @@ def test_the_gradient_is_that_of_one_process(cohort, cohort_folder, tmp_path):
         assert relative_error(two[name], wanted) < 1e-4, name
 
 
-def test_a_resume_after_one_rank_dies(cohort_folder, tmp_path):
-    train = ["train", cohort_folder, "--preset=tiny", "--max-steps=24", "--batch-size=2", "--out"]
+def test_a_resume_after_one_rank_dies(small_cohort_folder, tmp_path):
+    train = [
+        "train",
+        small_cohort_folder,
+        "--preset=tiny",
+        "--max-steps=24",
+        "--batch-size=2",
+        "--out",
+    ]
     assert torchrun("tcd_fast", *train, tmp_path / "whole").count("The run is complete") == 1
     again = [*train, tmp_path / "broken", "--resume"]
     torchrun("tests.support.interrupted", "SIGKILL", 24 + 23, *again, fails=True)

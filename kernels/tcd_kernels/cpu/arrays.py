@@ -47,7 +47,8 @@ def _address(name: str) -> int:
 def describe() -> str:
     """The instructions and the threads that the kernels use. Raises if they cannot run."""
     gemm()
-    return _cpu.instruction_set() + ("" if team()[1] else ", on threads of their own")
+    sets = dict.fromkeys(filter(None, [_cpu.instruction_set(), _cpu.integer_instructions()]))
+    return " and ".join(sets) + ("" if team()[1] else ", on threads of their own")
 
 
 @overload
