@@ -55,7 +55,7 @@ def prepare(
     with staged(folder, last=CohortManifest.path(folder).name) as staging:
         scans = sum(len(patient.scans) for patient in selection.patients)
         require_disk(staging, 2 * SCAN_BYTES * scans, "free some")  # They are spooled, then saved.
-        cohort, selection = build_cohort(selection, seed, Spool(staging), on_progress)
+        cohort, selection = build_cohort(selection, seed, Spool(folder), on_progress)
         write_lists(staging, folder, selection, cohort)
         write_quality(staging, cohort, selection)
         cohort.save(staging)

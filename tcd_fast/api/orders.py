@@ -72,9 +72,8 @@ def read_order(
         with naming("--ledd"):
             own = {} if ledd is None else {"": parse_doses(ledd, any_length=bool(months))}
         given = covariates or {}
-        read_covariates(
-            given, list(map(column_key, given))
-        )  # Their values, whatever the run takes.
+        # Their values are checked now, and their names once the run is known.
+        read_covariates(given, list(map(column_key, given)))
         name = default_subject(scan) if subject is None else subject
         patients = ScanOrder(Request(name, {0: scan}, own | named or {"": ()}, covariates=given))
     else:

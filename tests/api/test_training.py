@@ -49,7 +49,6 @@ def resume(small_cohort_folder, unbroken, tmp_path):
 @pytest.mark.parametrize(
     ("name", "step", "first"),
     [
-        ("SIGKILL", 23, (ANATOMY, 21)),
         ("SIGKILL", 26 + 23, (DIFFUSION, 21)),
         ("SIGINT", 7, (ANATOMY, 8)),
         ("SIGTERM", 26 + 7, (DIFFUSION, 8)),

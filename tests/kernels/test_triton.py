@@ -13,6 +13,7 @@ MERGES = {"forward_merge", "backward_merge"}  # A few values a channel.
 STORING = {"forward_apply", "backward_apply", "_gradient", "_update"}
 STREAMING = STORING | {"add_and_measure", "backward_partials", "_partial_sums"}
 TRANSFORMS = {"input_transform", "output_transform"}  # A thread takes two channels of a tile.
+SAMPLING = {"add_and_measure", "forward_merge", "forward_apply", "_update"}
 WIDE = {".v4.b32", ".v2.b64"}
 
 
@@ -35,7 +36,7 @@ def compilations(tmp_path_factory):
 def test_no_spills_and_128_bit_accesses_at_the_papers_shapes(compilations, target):
     kernels = json.loads(compilations[target].communicate()[0])
     assert compilations[target].returncode == 0
-    names = STREAMING | MERGES | TRANSFORMS | ({"direct"} if target == 90 else set())
+    names = SAMPLING | TRANSFORMS | (STREAMING | MERGES if target == 80 else {"direct"})
     assert {kernel["name"] for kernel in kernels} == names
     for kernel in kernels:
         assert kernel["spilled"] == 0, kernel

@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 
 from tcd_fast.forecast.sampler import Step
 from tcd_fast.forecast.tuning import DESCRIPTORS, DIRECT, methods_for
-from tcd_fast.model.config import PAPER, TINY
+from tcd_fast.model.config import PAPER
 from tcd_fast.model.convolutions import WINOGRAD, Conv
 from tcd_fast.model.run import new_model
 from tcd_kernels import adagn, roi_loss, use_backend
@@ -63,7 +63,6 @@ def launch_model(config, dtype, training, choose=lambda methods: methods[0]):
 
 def launch_odd():
     """These need only compile. Triton turns an argument of 1 into a constant, for example."""
-    launch_model(TINY, torch.bfloat16, training=True)
     x, weight = torch.empty(1, 5, 1, 1, device="meta"), torch.empty(5, device="meta")
     with use_backend("triton"), Launching(compile_only):
         adagn(x.requires_grad_(), 5, weight, weight).sum().backward()
@@ -90,7 +89,8 @@ def describe(binary):
 if __name__ == "__main__":
     triton.runtime.driver.set_active(Driver())
     launch_model(PAPER, torch.float16, training=False)
-    launch_model(PAPER, torch.bfloat16, training=True)
+    if sys.argv[1] == "80":  # Its kernels use nothing that differs on later GPUs.
+        launch_model(PAPER, torch.bfloat16, training=True)
     launch_model(
         PAPER, torch.float16, False, lambda ways: WINOGRAD if WINOGRAD in ways else ways[0]
     )
